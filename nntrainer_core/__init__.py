@@ -1,0 +1,1 @@
+"""Neural-network training on the device where the data lives."""

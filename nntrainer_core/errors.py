@@ -1,0 +1,64 @@
+"""The one exception that users see, and the places that it can point to."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where something was described: a section of a file, or an object made in Python."""
+
+    section: str | None = None
+    file: str | None = None
+    line: int | None = None
+    key_lines: Mapping[str, int] = field(default_factory=dict)
+
+    def text(self, key: str | None = None) -> str:
+        """`model.ini:12: [fc1] unit`, less whatever is not known."""
+        line = self.key_lines.get(key or "", self.line)
+        file = f"{self.file}:{line}" if self.file and line else self.file
+        inside = " ".join(filter(None, [self.section and f"[{self.section}]", key]))
+        return ": ".join(filter(None, [file, inside]))
+
+
+class Error(Exception):
+    """Something that the user can mend. The message says what was found and what was needed.
+
+    A plugin gives only the cause, and the property at fault as `key`; the core adds the place.
+    """
+
+    def __init__(self, cause: str, *, key: str | None = None, place: Place | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.key = key
+        self.place = place
+
+    def __str__(self) -> str:
+        where = (self.place or Place()).text(self.key)
+        return f"{where}: {self.cause}" if where else self.cause
+
+
+@contextmanager
+def located(place: Place | None, key: str | None = None) -> Iterator[None]:
+    """Point every `Error` that has no place yet at `place`, and at `key` if it names none."""
+    try:
+        yield
+    except Error as error:
+        if error.place is None:
+            error.place = place
+            error.key = error.key or key
+        raise
+
+
+def suggestion(found: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else the choices."""
+    import difflib
+
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(found.lower(), names, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    if not names:
+        return "There are none."
+    shown = 30
+    return f"Choose from: {', '.join(names[:shown])}{', ...' if len(names) > shown else '.'}"

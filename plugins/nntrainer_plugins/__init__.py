@@ -1,0 +1,1 @@
+"""The built-in plugins. Each is found through its entry point, like anyone else's."""
