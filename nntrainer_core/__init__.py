@@ -1,1 +1,143 @@
-"""Neural-network training on the device where the data lives."""
+"""Neural-network training on the device where the data lives: `import nntrainer_core as nn`.
+
+What this module exports is the stable API, except the names listed as provisional.
+"""
+
+from typing import Any
+
+from nntrainer_core import kernels
+from nntrainer_core.app_context import AppContext, Pass, Provider, hookimpl
+from nntrainer_core.cli import Command
+from nntrainer_core.context import (
+    API_VERSION,
+    Array,
+    Batch,
+    Connection,
+    DataContext,
+    InitContext,
+    Layer,
+    Loss,
+    Optimizer,
+    OptimizerInitContext,
+    Plugin,
+    Port,
+    Producer,
+    Property,
+    RunContext,
+    Scheduler,
+    UpdateContext,
+    input_samples,
+    label_samples,
+    per_port,
+    place_of,
+    prop,
+    random_key,
+    set_place,
+)
+from nntrainer_core.errors import Error, Place, located, suggestion
+from nntrainer_core.graph import Description, Graph, Node, Settings
+from nntrainer_core.manager import Plan, StepView
+from nntrainer_core.model import (
+    EpochResult,
+    Format,
+    History,
+    Model,
+    Progress,
+    Score,
+    Section,
+    Snapshot,
+    TrainingRun,
+    atomic_write,
+)
+from nntrainer_core.planner import Buffer, Planner, height_bytes, lower_bound_bytes
+from nntrainer_core.tensor import InitializerName, Shape, TensorKind
+
+__all__ = [  # noqa: RUF022 (grouped by audience)
+    # Using models.
+    "AppContext",
+    "EpochResult",
+    "Error",
+    "History",
+    "Model",
+    "Plan",
+    "Port",
+    "Score",
+    "Shape",
+    "TrainingRun",
+    "layer",
+    "loss",
+    "optimizer",
+    "producer",
+    "scheduler",
+    # Writing plugins.
+    "API_VERSION",
+    "Array",
+    "Batch",
+    "Buffer",
+    "DataContext",
+    "InitContext",
+    "InitializerName",
+    "Layer",
+    "Loss",
+    "Optimizer",
+    "OptimizerInitContext",
+    "Planner",
+    "Plugin",
+    "Producer",
+    "RunContext",
+    "Scheduler",
+    "UpdateContext",
+    "hookimpl",
+    "prop",
+    "random_key",
+    # Provisional: kernels, passes, schedules, formats, commands, and their helpers.
+    "Command",
+    "Connection",
+    "Description",
+    "Format",
+    "Graph",
+    "Node",
+    "Pass",
+    "Place",
+    "Progress",
+    "Property",
+    "Provider",
+    "Section",
+    "Settings",
+    "Snapshot",
+    "StepView",
+    "TensorKind",
+    "atomic_write",
+    "height_bytes",
+    "input_samples",
+    "kernels",
+    "label_samples",
+    "located",
+    "lower_bound_bytes",
+    "per_port",
+    "place_of",
+    "set_place",
+    "suggestion",
+]
+
+
+def layer(type_name: str, /, **properties: Any) -> Layer:
+    """A layer by the name of its type: `nn.layer("conv2d", filters=6, kernel_size=5)`."""
+    return AppContext.default().create(Layer, type_name, **properties)
+
+
+def loss(type_name: str, /, **properties: Any) -> Loss:
+    """A loss, for `loss=` or for the list of layers."""
+    return AppContext.default().create(Loss, type_name, **properties)
+
+
+def optimizer(type_name: str, /, **properties: Any) -> Optimizer:
+    return AppContext.default().create(Optimizer, type_name, **properties)
+
+
+def scheduler(type_name: str, /, **properties: Any) -> Scheduler:
+    return AppContext.default().create(Scheduler, type_name, **properties)
+
+
+def producer(type_name: str, /, **properties: Any) -> Producer:
+    return AppContext.default().create(Producer, type_name, **properties)

@@ -1,0 +1,85 @@
+"""What has many listeners. Modules in the entry-point group `nntrainer` implement these hooks."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+from nntrainer_core.errors import Error
+from nntrainer_core.graph import Description, Graph
+
+if TYPE_CHECKING:
+    from nntrainer_core.app_context.registry import AppContext
+
+hookspec = pluggy.HookspecMarker("nntrainer")
+hookimpl = pluggy.HookimplMarker("nntrainer")
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A rewrite of the graph. Passes run by rising `order`, and by name where that ties."""
+
+    name: str
+    order: int
+    run: Callable[[Graph, Description, "AppContext"], Graph]
+
+
+class Hooks:
+    """An implementation takes only the arguments that it wants. `run` is an `nn.TrainingRun`."""
+
+    @hookspec
+    def register_plugins(self, app: "AppContext") -> None:
+        """Call `app.register` for types that have no entry point of their own."""
+
+    @hookspec
+    def graph_passes(self) -> Iterable[Pass]:
+        """Give passes to run on every model."""
+        return ()
+
+    @hookspec
+    def on_fit_begin(self, run: Any) -> None:
+        """The model is planned and the data sets are open."""
+
+    @hookspec
+    def on_epoch_begin(self, run: Any) -> None:
+        """Before an epoch's first batch."""
+
+    @hookspec
+    def on_step_end(self, run: Any) -> None:
+        """After a batch's updates."""
+
+    @hookspec
+    def on_epoch_end(self, run: Any) -> None:
+        """After saving and validation. `run.history[-1]` is the epoch's result."""
+
+    @hookspec
+    def on_fit_end(self, run: Any) -> None:
+        """The run is over, finished or not."""
+
+
+class HookManager(pluggy.PluginManager):
+    """Takes a method for a hook by its name alone, so that a missing decorator is not silent."""
+
+    def __init__(self) -> None:
+        super().__init__("nntrainer")
+        self.add_hookspecs(Hooks)
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        marked = super().parse_hookimpl_opts(plugin, name)
+        return {} if marked is None and name in vars(Hooks) and name[0] != "_" else marked
+
+
+def listeners(installed: pluggy.PluginManager, callbacks: Iterable[object]) -> pluggy.HookRelay:
+    """The hooks of one run: the installed ones, then the callbacks in their order."""
+    manager = HookManager()
+    plugins = [plugin for _, plugin in installed.list_name_plugin()]
+    for callback in reversed([*plugins, *callbacks]):  # pluggy calls the last one first
+        try:
+            manager.register(callback, name=str(id(callback)))
+        except (pluggy.PluginValidationError, ValueError) as error:
+            raise Error(f"the callback {callback!r} cannot be used: {error}") from None
+        if not manager.get_hookcallers(callback) and callback not in plugins:
+            events = ", ".join(name for name in vars(Hooks) if name.startswith("on_"))
+            raise Error(f"the callback {callback!r} has none of these methods: {events}")
+    return manager.hook

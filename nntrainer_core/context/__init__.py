@@ -1,0 +1,64 @@
+"""What a plugin sees: base classes, typed properties, and the contexts of its methods."""
+
+from nntrainer_core.context.batch import Batch, input_samples, label_samples, per_port
+from nntrainer_core.context.contract import Contract, Declarations, Lifespan, Phase, Port
+from nntrainer_core.context.init_context import InitContext
+from nntrainer_core.context.layer import Layer, Loss, implements
+from nntrainer_core.context.names import Connection, layer_name
+from nntrainer_core.context.optimizer import (
+    Optimizer,
+    OptimizerInitContext,
+    Scheduler,
+    UpdateContext,
+)
+from nntrainer_core.context.plugin import (
+    API_VERSION,
+    Configurable,
+    Plugin,
+    PluginError,
+    calling,
+    place_of,
+    set_place,
+)
+from nntrainer_core.context.producer import DataContext, Producer
+from nntrainer_core.context.properties import Property, prop
+from nntrainer_core.context.randomness import random_key
+from nntrainer_core.context.run_context import Array, Clock, RunContext, Unavailable
+
+__all__ = [
+    "API_VERSION",
+    "Array",
+    "Batch",
+    "Clock",
+    "Configurable",
+    "Connection",
+    "Contract",
+    "DataContext",
+    "Declarations",
+    "InitContext",
+    "Layer",
+    "Lifespan",
+    "Loss",
+    "Optimizer",
+    "OptimizerInitContext",
+    "Phase",
+    "Plugin",
+    "PluginError",
+    "Port",
+    "Producer",
+    "Property",
+    "RunContext",
+    "Scheduler",
+    "Unavailable",
+    "UpdateContext",
+    "calling",
+    "implements",
+    "input_samples",
+    "label_samples",
+    "layer_name",
+    "per_port",
+    "place_of",
+    "prop",
+    "random_key",
+    "set_place",
+]

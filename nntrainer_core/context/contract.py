@@ -1,0 +1,61 @@
+"""What a layer has asked for and promised, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from nntrainer_core.tensor import Layout, Shape, Tensor
+
+Phase = Literal["forward", "gradient", "derivative", "backward"]
+Lifespan = Literal["saved", "scratch", "forward", "backward"]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input, label or output of a model. Values of a label must lie within `bounds`."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any] = np.dtype(np.float32)  # noqa: RUF009 (a dtype is immutable)
+    bounds: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class WeightRequest:
+    tensor: Tensor
+    trainable: bool = False
+    l2: float = 0.0
+    decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class TensorRequest:
+    tensor: Tensor
+    lifespan: Lifespan
+
+
+@dataclass(frozen=True)
+class Declarations:
+    """The defaults are right for any layer. `InitContext.declare` explains each field."""
+
+    gradient_reads: frozenset[str] = frozenset({"input", "output", "weights"})
+    derivative_reads: frozenset[str] = frozenset({"input", "output", "weights"})
+    in_place: bool = False
+    derivative_in_place: bool = False
+    view: bool = False
+    passes_derivative: bool = False
+    layout: Layout | Literal["any"] = "nchw"
+    independent_samples: bool = False
+
+
+@dataclass
+class Contract:
+    """`weights` holds running statistics too, all in the order requested, which files follow."""
+
+    output_shapes: tuple[Shape, ...] = ()
+    labels: list[Port] = field(default_factory=list)
+    weights: dict[str, WeightRequest] = field(default_factory=dict)
+    tensors: dict[str, TensorRequest] = field(default_factory=dict)
+    scratch_bytes: dict[Phase, int] = field(default_factory=dict)
+    declarations: Declarations = field(default_factory=Declarations)

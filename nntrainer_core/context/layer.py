@@ -1,0 +1,79 @@
+"""The base classes of layers and losses."""
+
+from typing import ClassVar
+
+from nntrainer_core.context.init_context import InitContext
+from nntrainer_core.context.names import Connection
+from nntrainer_core.context.plugin import Plugin
+from nntrainer_core.context.properties import prop
+from nntrainer_core.context.run_context import RunContext
+from nntrainer_core.tensor import Shape
+
+
+class Layer(Plugin):
+    """A node of the graph.
+
+    One that declares nothing may read its inputs, outputs and weights in every phase, and must
+    overwrite its results. `calc_gradient` runs before `calc_derivative`, and either may be
+    skipped. A layer whose two share their work writes `backward` instead.
+    """
+
+    plugin_kind: ClassVar[str] = "layer"
+    plugin_group: ClassVar[str] = "nntrainer.layers"
+
+    name: str | None = prop(default=None, help="By default its type and a counter.")
+    input_layers: tuple[Connection, ...] = prop(
+        default=(), help="What it reads, as `name` or `name(output)`. By default the layer before."
+    )
+    input_shape: tuple[Shape, ...] = prop(
+        default=(), help="One sample's channel:height:width. Needed where data enters the model."
+    )
+    activation: str | None = prop(default=None, help="An activation to apply to the output.")
+    flatten: bool = prop(default=False, help="Flatten the output, after any activation.")
+    trainable: bool = prop(default=True, help="False freezes the weights and running statistics.")
+
+    def finalize(self, ctx: InitContext) -> None:
+        """Give the output shapes and request tensors. By default the output is like the input.
+
+        It runs on a fresh copy of the layer for each mode, batch size and thread count, so what
+        it works out may be kept on `self`.
+        """
+        ctx.set_output(ctx.input_shape)
+
+    def forward(self, ctx: RunContext) -> None:
+        """Write `ctx.outputs`."""
+        raise NotImplementedError
+
+    def calc_gradient(self, ctx: RunContext) -> None:
+        """Write `ctx.grads`, summed over the batch."""
+        raise NotImplementedError
+
+    def calc_derivative(self, ctx: RunContext) -> None:
+        """Write `ctx.input_grads`."""
+        raise NotImplementedError
+
+    def backward(self, ctx: RunContext) -> None:
+        """Write those of `ctx.grads` and `ctx.input_grads` that are not None."""
+        raise NotImplementedError
+
+
+class Loss(Layer):
+    """Compares its inputs with labels.
+
+    `forward` writes one value per sample into `ctx.loss`, and `calc_derivative` the derivative of
+    each sample's own value. The core averages both over the batch.
+    """
+
+    plugin_kind: ClassVar[str] = "loss"
+    plugin_group: ClassVar[str] = "nntrainer.losses"
+
+    # "softmax" or "sigmoid" to be given the logits. The model still predicts probabilities.
+    logits_of: ClassVar[str | None] = None
+
+    def finalize(self, ctx: InitContext) -> None:
+        """Request the labels. By default there is one, shaped like the input."""
+        ctx.request_label(ctx.input_shape)
+
+
+def implements(layer: Layer, method: str) -> bool:
+    return getattr(type(layer), method) is not getattr(Layer, method)

@@ -1,0 +1,122 @@
+"""The base classes of optimizers and learning-rate schedulers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nntrainer_core.context.init_context import check_new_name, checked_dtype
+from nntrainer_core.context.plugin import Plugin
+from nntrainer_core.context.properties import prop
+from nntrainer_core.context.run_context import Array, Clock
+from nntrainer_core.errors import Error
+from nntrainer_core.tensor import Tensor, TensorKind, checked_axes, initializer
+
+
+class OptimizerInitContext:
+    """Takes an optimizer's requests for one weight, called `name`, of logical shape `shape`."""
+
+    def __init__(self, weight: Tensor, threads: int) -> None:
+        self._weight = weight
+        self.name = weight.name
+        self.shape = weight.shape
+        self.threads = threads
+        self.states: dict[str, Tensor] = {}
+        self.tensors: dict[str, Tensor] = {}
+        self.elementwise = False
+
+    def request_state(
+        self, name: str, shape: Sequence[int] | None = None, *, init: float = 0.0
+    ) -> None:
+        """Ask for `ctx.states[name]`, kept between steps and saved. By default like the weight."""
+        check_new_name(name, self.states)
+        axes = self.shape if shape is None else checked_axes(shape)
+        self.states[name] = Tensor(
+            f"{self.name}:{name}",
+            self._weight.node,
+            TensorKind.OPTIMIZER,
+            axes,
+            order=self._weight.order if shape is None else None,
+            initializer=initializer(init, axes),
+        )
+
+    def request_tensor(
+        self, name: str, shape: Sequence[int] | None = None, *, dtype: DTypeLike = np.float32
+    ) -> None:
+        """Ask for `ctx.tensors[name]`: scratch for one update. By default like the weight."""
+        check_new_name(name, self.tensors)
+        self.tensors[name] = Tensor(
+            f"{self.name}:{name}",
+            self._weight.node,
+            TensorKind.SCRATCH,
+            self.shape if shape is None else checked_axes(shape),
+            checked_dtype(dtype),
+            order=self._weight.order if shape is None else None,
+        )
+
+    def declare(self, *, elementwise: bool) -> None:
+        """Promise that each value is updated on its own.
+
+        The arrays are then flat and contiguous, and may be any stretch of the weight. Otherwise
+        they have the weight's logical shape, and may be strided.
+        """
+        self.elementwise = elementwise
+
+
+@dataclass(slots=True, frozen=True, kw_only=True, eq=False, repr=False)
+class UpdateContext:
+    """The arrays of one weight's update. `grad` may be overwritten."""
+
+    name: str
+    threads: int
+    weight: Array
+    grad: Array
+    states: dict[str, Array]
+    tensors: dict[str, Array]
+    _clock: Clock
+    _first_iteration: int
+
+    @property
+    def rate(self) -> float:
+        """The learning rate of this step, from the scheduler."""
+        return self._clock.rate
+
+    @property
+    def step(self) -> int:
+        """Counts this weight's updates from 1. It starts again when the weight is unfrozen."""
+        return self._clock.iteration - self._first_iteration + 1
+
+
+class Optimizer(Plugin):
+    """Updates one weight at a time. Whatever it remembers lives in requested states."""
+
+    plugin_kind: ClassVar[str] = "optimizer"
+    plugin_group: ClassVar[str] = "nntrainer.optimizers"
+
+    learning_rate: float = prop(default=1e-3, at_least=0, help="Used if there is no scheduler.")
+    decay_rate: float | None = prop(
+        default=None, above=0, help="With decay_steps, selects the exponential scheduler."
+    )
+    decay_steps: int | None = prop(
+        default=None, at_least=1, help="Steps over which the rate falls by decay_rate."
+    )
+
+    def finalize(self, ctx: OptimizerInitContext) -> None:
+        """Request what one weight needs. It runs on a fresh copy of the optimizer for each."""
+
+    def update(self, ctx: UpdateContext) -> None:
+        """Change `ctx.weight` in place."""
+        raise Error(f"{type(self).__name__} has no update method")
+
+
+class Scheduler(Plugin):
+    """Gives the learning rate as a function of the iteration alone, so that a resume is exact."""
+
+    plugin_kind: ClassVar[str] = "scheduler"
+    plugin_group: ClassVar[str] = "nntrainer.schedulers"
+
+    def rate(self, iteration: int) -> float:
+        """The rate for a training step. Iterations count from 0, and run on across epochs."""
+        raise Error(f"{type(self).__name__} has no rate method")

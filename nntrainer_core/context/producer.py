@@ -1,0 +1,62 @@
+"""The base class of data producers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from nntrainer_core.context.batch import Batch
+from nntrainer_core.context.contract import Port
+from nntrainer_core.context.plugin import Plugin
+from nntrainer_core.context.run_context import Array
+from nntrainer_core.errors import Error
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataContext:
+    """What a model wants from a producer.
+
+    `labels` always lists the model's labels, so that a file's records can be measured, but the
+    batches have none unless `needs_labels`. NNTrainer's files hold inputs and labels in an order
+    of their own: the `file_order` fields list the indexes into `inputs` and `labels` in it.
+    """
+
+    inputs: Sequence[Port]
+    labels: Sequence[Port]
+    needs_labels: bool
+    input_file_order: Sequence[int]
+    label_file_order: Sequence[int]
+    seed: int
+    epochs: int  # how many passes will be made
+
+
+class Producer(Plugin):
+    """Fills the buffers that it is given.
+
+    One with random access has `length` and `read`, and the core shuffles for it. A stream has
+    `restart` and `fill` instead. Each run works on a fresh copy of the producer, between `open`
+    and `close`, so files and positions may be kept on `self`.
+    """
+
+    plugin_kind: ClassVar[str] = "producer"
+    plugin_group: ClassVar[str] = "nntrainer.producers"
+
+    def open(self, ctx: DataContext) -> None:
+        """Check the data against the model. `close` is called even if this raises."""
+
+    def length(self) -> int | None:
+        """Samples in an epoch, if that is known."""
+        return None
+
+    def read(self, indices: Array, batch: Batch) -> None:
+        """Put sample `indices[i]` into row i of the batch."""
+        raise NotImplementedError
+
+    def restart(self, epoch: int) -> None:
+        """Go to the start of an epoch, counted from 0. It is called before the first one too."""
+
+    def fill(self, batch: Batch) -> int:
+        """Put the next samples into the batch, and say how many. Fewer than fit ends the epoch."""
+        raise Error(f"{type(self).__name__} needs either length and read methods, or fill")
+
+    def close(self) -> None:
+        """Let go of files and threads."""

@@ -1,0 +1,54 @@
+"""The user's own description of a model. Passes never change it, and it is what gets saved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from nntrainer_core import kernels
+from nntrainer_core.context import (
+    Configurable,
+    Connection,
+    Layer,
+    Loss,
+    Optimizer,
+    Producer,
+    Scheduler,
+    prop,
+)
+
+DATA_SETS = ("train_set", "valid_set", "test_set")
+RESERVED_NAMES = ("model", "optimizer", "learningratescheduler", "dataset", *DATA_SETS)
+
+
+class Settings(Configurable):
+    """The keys of `[Model]`, which are also keywords of `nn.Model` and `nn.Model.load`."""
+
+    batch_size: int = prop(default=32, at_least=1, help="Samples in a step.")
+    epochs: int | None = prop(
+        default=None, at_least=1, help="The total to train to. Unset, each fit does one more."
+    )
+    seed: int = prop(default=0, at_least=0, help="For initial weights, shuffling and dropout.")
+    threads: int | None = prop(
+        default=None,
+        at_least=1,
+        at_most=kernels.MAX_THREADS,
+        help="By default, the cores that the process may use.",
+    )
+    planner: str = prop(default="packed", help="The plugin that lays out the arena.")
+    input_layers: tuple[Connection, ...] = prop(default=(), help="The order of the inputs.")
+    label_layers: tuple[Connection, ...] = prop(
+        default=(), help="The order of the labels, and of the outputs."
+    )
+    save_path: Path | None = prop(default=None, help="Written after each epoch.")
+
+
+@dataclass(frozen=True)
+class Description:
+    """Every layer has its name. `loss` is for the outputs that have no loss layer of their own."""
+
+    layers: tuple[Layer, ...]
+    loss: Loss | str | None
+    optimizer: Optimizer | None
+    scheduler: Scheduler | None
+    settings: Settings
+    data_sets: Mapping[str, Producer]

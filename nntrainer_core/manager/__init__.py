@@ -1,0 +1,22 @@
+"""From a graph to a running step: finalize, schedule, lifetimes, plan, arena, executor."""
+
+from nntrainer_core.manager.arena import Arena
+from nntrainer_core.manager.executor import Program, StepView, Watcher
+from nntrainer_core.manager.interrupts import deferred_interrupts
+from nntrainer_core.manager.plan import LayerPlan, Plan, Route, make_plan
+from nntrainer_core.manager.schedule import Mode, Schedule, Step
+
+__all__ = [
+    "Arena",
+    "LayerPlan",
+    "Mode",
+    "Plan",
+    "Program",
+    "Route",
+    "Schedule",
+    "Step",
+    "StepView",
+    "Watcher",
+    "deferred_interrupts",
+    "make_plan",
+]

@@ -1,0 +1,91 @@
+"""The one block of memory that a model runs in."""
+
+import mmap
+import os
+from contextlib import suppress
+
+import numpy as np
+
+from nntrainer_core import kernels
+from nntrainer_core.context import Array, random_key
+from nntrainer_core.errors import Error
+from nntrainer_core.manager.plan import Plan
+from nntrainer_core.manager.schedule import Mode
+from nntrainer_core.tensor import Tensor
+
+
+class Arena:
+    """Anonymous pages. They start as zeros, and are resident only once they are touched."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        machine_bytes = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+        needs = f"the model needs {plan.arena_bytes / 2**20:,.0f} MiB at batch {plan.batch_size}"
+        if plan.arena_bytes > machine_bytes:
+            raise Error(
+                f"{needs}, but this machine has {machine_bytes / 2**20:,.0f} MiB. "
+                "Lower batch_size, freeze layers, or make them smaller."
+            )
+        try:
+            # Private, so that a forked child trains a copy and not its parent's weights.
+            self._pages = mmap.mmap(-1, plan.arena_bytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except OSError as error:
+            raise Error(f"{needs}, which the system refused: {error.strerror}") from None
+        with suppress(AttributeError, OSError):  # not every system has huge pages
+            self._pages.madvise(mmap.MADV_HUGEPAGE)
+        self.bytes = np.frombuffer(self._pages, np.uint8)
+        self.persistent = {tensor.name: tensor for tensor in plan.persistent_offsets}
+
+    def stored(self, tensor: Tensor, mode: Mode = "predict", samples: int | None = None) -> Array:
+        """A tensor as it lies in memory, for a batch of `samples`."""
+        shape = tensor.stored_shape
+        if tensor.per_sample and samples is not None:
+            shape = (samples, *shape[1:])
+        return np.ndarray(shape, tensor.dtype, self.bytes, self.plan.offset_bytes(tensor, mode))
+
+    def logical(self, tensor: Tensor, mode: Mode = "predict", samples: int | None = None) -> Array:
+        """A tensor in its logical shape, strided if it is stored in another order."""
+        array = self.stored(tensor, mode, samples)
+        return array.transpose(np.argsort(tensor.order)) if tensor.order else array
+
+    def initialize(self, tensor: Tensor, seed: int) -> None:
+        """Give a persistent tensor its first values, which depend on the seed and its name."""
+        assert tensor.initializer is not None
+        array, scale, threads = self.stored(tensor), tensor.initializer.scale, self.plan.threads
+        key = random_key(seed, "initialize", tensor.name)
+        if tensor.initializer.distribution == "normal":
+            kernels.random_normal(array, scale, key, threads=threads)
+        elif tensor.initializer.distribution == "uniform":
+            kernels.random_uniform(array, -scale, scale, key, threads=threads)
+        elif scale or array.any():  # reading untouched pages does not make them resident
+            kernels.fill(array, scale, threads=threads)
+
+    def take_over(self, old: "Arena | None", seed: int, *, release: bool) -> None:
+        """Copy what persists from an earlier arena, and initialize the rest.
+
+        With `release`, the old pages go back to the system as they are copied, so that the two
+        arenas are never both resident.
+        """
+        kept = old.persistent if old else {}
+        for name, tensor in self.persistent.items():
+            if name in kept and kept[name].shape != tensor.shape:
+                raise Error(
+                    f"'{name}' would change its shape from {kept[name].shape} to {tensor.shape}; "
+                    "a weight's shape cannot depend on the batch size"
+                )
+        if old and release:
+            old._release(old.plan.persistent_bytes, old.plan.arena_bytes)
+        for name, tensor in self.persistent.items():
+            if old is None or name not in kept:
+                self.initialize(tensor, seed)
+                continue
+            self.logical(tensor)[...] = old.logical(kept[name])
+            if release:
+                start = old.plan.persistent_offsets[kept[name]]
+                old._release(start, start + kept[name].size_bytes)
+
+    def _release(self, start: int, end: int) -> None:
+        start += -start % mmap.PAGESIZE
+        end -= end % mmap.PAGESIZE
+        if start < end:
+            self._pages.madvise(mmap.MADV_DONTNEED, start, end - start)

@@ -1,0 +1,149 @@
+"""The backward half of a training schedule, updates included."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from nntrainer_core.context import Optimizer, OptimizerInitContext, Phase, implements
+from nntrainer_core.manager.forward_steps import Visit, like, temporaries, unary
+from nntrainer_core.manager.schedule import Role, Step, numbered
+from nntrainer_core.tensor import Tensor, TensorKind
+
+
+@dataclass(frozen=True)
+class FinalOptimizer:
+    """The copy of the optimizer that was finalized for one weight, and what it asked for."""
+
+    optimizer: Optimizer
+    requests: OptimizerInitContext
+
+
+@dataclass
+class BackwardSteps:
+    """Walks the tape backwards. Every derivative is a new tensor, and fan-out is summed here."""
+
+    optimizers: Mapping[Tensor, FinalOptimizer]
+    steps: list[Step] = field(default_factory=list)
+    _derivatives: dict[Tensor, Tensor] = field(default_factory=dict)  # of each value, so far
+
+    def add(self, entry: Visit | Step) -> None:
+        if isinstance(entry, Step):
+            self._transpose_back(entry)
+        elif entry.final.has_backward:
+            self._node(entry)
+
+    def _transpose_back(self, step: Step) -> None:
+        source = step.reads["source", 0]
+        if incoming := self._derivatives.get(step.writes["result", 0]):
+            result = _derivative_of(source)
+            self.steps.append(unary("transpose", incoming, result, step.constants[::-1]))
+            self._contribute(source, result)
+
+    def _node(self, visit: Visit) -> None:
+        final, declared = visit.final, visit.final.contract.declarations
+        inputs = numbered(visit.step.reads, "input")
+        output_grads = [self._incoming(value) for value in numbered(visit.step.writes, "output")]
+        input_grads: dict[Role, Tensor] = {
+            ("input_grad", i): replace(_derivative_of(value), node=final.node.name)
+            for i, value in enumerate(inputs)
+            if final.needs_input_grads[i]
+        }
+        weights = {name: final.contract.weights[name].tensor for name in final.trained}
+        grads: dict[Role, Tensor] = {
+            ("grad", name): like(weight, f"{weight.name}:grad", TensorKind.GRADIENT)
+            for name, weight in weights.items()
+        }
+
+        gradient_reads = declared.gradient_reads if grads else frozenset[str]()
+        derivative_reads = declared.derivative_reads if input_grads else frozenset[str]()
+        phases: list[tuple[Phase, frozenset[str], dict[Role, Tensor]]] = [
+            ("gradient", gradient_reads, grads),
+            ("derivative", derivative_reads, input_grads),
+        ]
+        if implements(final.layer, "backward"):
+            phases = [("backward", gradient_reads | derivative_reads, grads | input_grads)]
+        steps = [_phase(visit, *phase, output_grads) for phase in phases if phase[2]]
+
+        # The updates follow the last step that needs the gradients' layer to have its old weights.
+        needs_old = [bool(numbered(s.reads, "weight") or numbered(s.writes, "grad")) for s in steps]
+        cut = len(steps) - needs_old[::-1].index(True) if grads else len(steps)
+        self.steps += steps[:cut]
+        for name, weight in weights.items():
+            request = final.contract.weights[name]
+            self._update(weight, grads["grad", name], request.l2 + request.decay)
+        self.steps += steps[cut:]
+
+        for (_, i), derivative in input_grads.items():
+            value = inputs[int(i)]
+            self._contribute(
+                value, self._averaged(derivative) if final.node.is_loss else derivative
+            )
+
+    def _incoming(self, value: Tensor) -> Tensor:
+        if value not in self._derivatives:  # an output that no loss depends on
+            self._derivatives[value] = zeros = _derivative_of(value)
+            self.steps.append(Step("zero", value.node, writes={("result", 0): zeros}))
+        return self._derivatives[value]
+
+    def _averaged(self, derivative: Tensor) -> Tensor:
+        result = replace(derivative)
+        step = unary("average", derivative, result)
+        self.steps.append(replace(step, in_place=((result, derivative),)))
+        return result
+
+    def _contribute(self, value: Tensor, part: Tensor) -> None:
+        if earlier := self._derivatives.get(value):
+            total = _derivative_of(value)
+            self.steps.append(
+                Step(
+                    "sum",
+                    value.node,
+                    {("source", 0): earlier, ("source", 1): part},
+                    {("result", 0): total},
+                    in_place=((total, earlier), (total, part)),
+                )
+            )
+            part = total
+        self._derivatives[value] = part
+
+    def _update(self, weight: Tensor, grad: Tensor, decay: float) -> None:
+        changed: dict[Role, Tensor] = {("weight", 0): weight, ("grad", 0): grad}
+        if decay:
+            step = Step("decay", weight.node, changed, {("grad", 0): grad}, constants=(decay,))
+            self.steps.append(step)
+        requests = self.optimizers[weight].requests
+        changed = changed | {("state", key): state for key, state in requests.states.items()}
+        writes = changed | {("tensor", key): tensor for key, tensor in requests.tensors.items()}
+        self.steps.append(Step("update", weight.node, changed, writes))
+
+
+def _phase(
+    visit: Visit,
+    phase: Phase,
+    declared_reads: frozenset[str],
+    results: dict[Role, Tensor],
+    output_grads: list[Tensor],
+) -> Step:
+    final, declared = visit.final, visit.final.contract.declarations
+    reads: dict[Role, Tensor] = {("output_grad", i): g for i, g in enumerate(output_grads)}
+    for role, tensor in {**visit.step.reads, **visit.step.writes}.items():
+        kind, key = role
+        if kind == "state":
+            reads[role] = final.contract.weights[str(key)].tensor
+        elif (
+            kind == "label"
+            or tensor.kind is TensorKind.SAVED
+            or {"weights" if kind == "weight" else kind, f"{kind}({key})"} & declared_reads
+        ):
+            reads[role] = tensor
+
+    wanted = {int(i): tensor for (kind, i), tensor in results.items() if kind == "input_grad"}
+    views = in_place = tuple[tuple[Tensor, Tensor], ...]()
+    if (declared.view or declared.passes_derivative) and len(wanted) == len(results):
+        views = tuple((g, output_grads[i % len(output_grads)]) for i, g in wanted.items())
+    if declared.derivative_in_place:
+        in_place = tuple((g, output_grads[i]) for i, g in wanted.items() if i < len(output_grads))
+    return Step(phase, final.node.name, reads, results | temporaries(final, phase), views, in_place)
+
+
+def _derivative_of(value: Tensor) -> Tensor:
+    return like(value, f"{value.name}:derivative", TensorKind.DERIVATIVE)

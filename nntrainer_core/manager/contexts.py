@@ -1,0 +1,108 @@
+"""Bind a step's tensors to the arena, as the context that its plugin will see."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nntrainer_core.context import Array, Clock, RunContext, Unavailable, UpdateContext
+from nntrainer_core.manager.arena import Arena
+from nntrainer_core.manager.schedule import Mode, Role, Step
+from nntrainer_core.tensor import Shape, TensorKind
+
+METHODS = {
+    "forward": "forward",
+    "gradient": "calc_gradient",
+    "derivative": "calc_derivative",
+    "backward": "backward",
+    "update": "update",
+}
+
+
+@dataclass(frozen=True)
+class Binding:
+    """An arena, as one mode sees it for a batch of `samples`."""
+
+    arena: Arena
+    mode: Mode
+    samples: int
+    clock: Clock
+    first_iterations: Mapping[str, int]
+
+    def arrays(self, step: Step) -> dict[Role, Array]:
+        """The step's tensors as they are stored, read-only unless it writes them."""
+        arrays = {}
+        for role, tensor in {**step.reads, **step.writes}.items():
+            arrays[role] = self.arena.stored(tensor, self.mode, self.samples)
+            arrays[role].flags.writeable = role in step.writes
+        return arrays
+
+    def run_context(self, step: Step) -> RunContext:
+        final = self.arena.plan.routes[self.mode].network.nodes[step.node]
+        contract, arrays = final.contract, self.arrays(step)
+        method = f"{type(final.layer).__name__}.{METHODS[step.operation]}"
+
+        def get(kind: str, key: int | str) -> Any:
+            if (kind, key) in arrays:
+                return arrays[kind, key]
+            undeclared = kind in ("input", "output", "weight")
+            why = "which ctx.declare left out of its reads" if undeclared else "which it has not"
+            return Unavailable(f"{method} used the {kind} {key!r}, {why}")
+
+        def batch(kind: str, index: int, shape: Shape) -> Any:
+            if (kind, index) in arrays:
+                return arrays[kind, index].reshape(shape.physical(final.layout))
+            return (
+                None if kind == "input_grad" and step.operation != "forward" else get(kind, index)
+            )
+
+        def batches(kind: str, shapes: tuple[Shape, ...]) -> tuple[Any, ...]:
+            return tuple(batch(kind, i, shape) for i, shape in enumerate(shapes))
+
+        def at_hand(shapes: Any) -> tuple[Shape, ...]:
+            return tuple(shape.replace(batch=self.samples) for shape in shapes)
+
+        input_shapes, output_shapes = at_hand(final.input_shapes), at_hand(contract.output_shapes)
+        kinds = {name: request.tensor.kind for name, request in contract.weights.items()}
+        weights = [name for name, kind in kinds.items() if kind is TensorKind.WEIGHT]
+        return RunContext(
+            name=step.node,
+            training=final.training,
+            threads=self.arena.plan.threads,
+            layout=final.layout,
+            input_shapes=input_shapes,
+            output_shapes=output_shapes,
+            inputs=batches("input", input_shapes),
+            outputs=batches("output", output_shapes),
+            input_grads=batches("input_grad", input_shapes),
+            output_grads=batches("output_grad", output_shapes),
+            labels=batches("label", at_hand(port.shape for port in contract.labels)),
+            loss=get("loss", 0),
+            weights={name: get("weight", name) for name in weights},
+            grads={name: arrays.get(("grad", name)) for name in weights},
+            states={name: get("state", name) for name in kinds if name not in weights},
+            tensors={name: get("tensor", name) for name in contract.tensors},
+            scratch=arrays.get(("scratch", 0), self.arena.bytes[:0]),
+            first_sample=0,
+            _clock=self.clock,
+        )
+
+    def update_context(self, step: Step) -> UpdateContext:
+        weight = step.reads["weight", 0]
+        flat = self.arena.plan.optimizers[weight].requests.elementwise
+        arrays: dict[str, dict[Any, Array]] = {"state": {}, "tensor": {}, "weight": {}, "grad": {}}
+        for (kind, key), tensor in step.writes.items():
+            view = self.arena.stored if flat else self.arena.logical
+            array = view(tensor, self.mode)
+            arrays[kind][key] = np.ravel(array) if flat else array
+        return UpdateContext(
+            name=weight.name,
+            threads=self.arena.plan.threads,
+            weight=arrays["weight"][0],
+            grad=arrays["grad"][0],
+            states=arrays["state"],
+            tensors=arrays["tensor"],
+            _clock=self.clock,
+            _first_iteration=self.first_iterations[weight.name],
+        )

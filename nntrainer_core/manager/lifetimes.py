@@ -1,0 +1,59 @@
+"""Which tensors share bytes, and when those bytes are live. Only the schedule decides."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from nntrainer_core.manager.schedule import Schedule
+from nntrainer_core.planner import Buffer
+from nntrainer_core.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Lifetimes:
+    """The buffers of a schedule's transient tensors. Steps in `skipped` only made views."""
+
+    buffers: tuple[Buffer, ...]
+    buffer_of: dict[Tensor, int]
+    skipped: frozenset[int]
+
+
+def find_lifetimes(schedule: Schedule, *, aliasing: bool) -> Lifetimes:
+    # A value is a tensor together with its views. It lives from its write to its last use.
+    value_of: dict[Tensor, Tensor] = {}
+    last_use: dict[Tensor, int] = {}
+    skipped = set()
+    for index, step in enumerate(schedule.steps):
+        if aliasing and step.views:
+            skipped.add(index)
+            value_of |= {view: value_of[source] for view, source in step.views}
+            continue
+        for tensor in (*step.reads.values(), *step.writes.values()):
+            if not tensor.kind.persistent:
+                last_use[value_of.setdefault(tensor, tensor)] = index
+
+    buffers: list[Buffer] = []
+    buffer_of: dict[Tensor, int] = {}
+    for index, step in enumerate(schedule.steps):
+        if index in skipped:
+            continue
+        readers = Counter(value_of.get(tensor) for tensor in step.reads.values())
+        for result, source in step.in_place if aliasing else ():
+            old = value_of[source]
+            # A value that the step reads in two roles is refused: the layer has promised only
+            # that this result may overwrite that one source.
+            dying = last_use[old] == index and readers[old] == 1
+            if dying and result not in buffer_of and _same_bytes(result, source):
+                readers[old] = 0
+                buffer_of[result] = at = buffer_of[old]
+                buffers[at] = buffers[at]._replace(end=last_use[result] + 1)
+        for tensor in step.writes.values():
+            if not tensor.kind.persistent and tensor not in buffer_of:
+                buffer_of[tensor] = len(buffers)
+                buffers.append(Buffer(tensor.name, tensor.size_bytes, index, last_use[tensor] + 1))
+
+    buffer_of = {tensor: buffer_of[value] for tensor, value in value_of.items()}
+    return Lifetimes(tuple(buffers), buffer_of, frozenset(skipped))
+
+
+def _same_bytes(a: Tensor, b: Tensor) -> bool:
+    return (a.size, a.dtype, a.per_sample) == (b.size, b.dtype, b.per_sample)

@@ -1,0 +1,217 @@
+"""The plan: where every tensor of every mode will lie, known before any memory exists."""
+
+import copy
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+from nntrainer_core.context import Layer, Optimizer, OptimizerInitContext, calling
+from nntrainer_core.graph import Graph, Settings, file_order
+from nntrainer_core.manager.backward_steps import FinalOptimizer
+from nntrainer_core.manager.finalize import Network, finalize, share_weights
+from nntrainer_core.manager.lifetimes import Lifetimes, find_lifetimes
+from nntrainer_core.manager.ports import Ports, find_ports
+from nntrainer_core.manager.schedule import Mode, Schedule
+from nntrainer_core.manager.scheduling import make_schedule
+from nntrainer_core.planner import Planner, height_bytes, lower_bound_bytes, validate_layout
+from nntrainer_core.tensor import Shape, Tensor, TensorKind
+
+
+@dataclass(frozen=True, repr=False)
+class Route:
+    """One mode's schedule, laid out. Its buffers' offsets count from the end of the persistent."""
+
+    network: Network
+    schedule: Schedule
+    lifetimes: Lifetimes
+    offsets: tuple[int, ...]
+
+    @cached_property
+    def height_bytes(self) -> int:
+        return height_bytes(self.lifetimes.buffers, self.offsets)
+
+    @cached_property
+    def transients(self) -> list[Tensor]:
+        written = (tensor for step in self.schedule.steps for tensor in step.writes.values())
+        return list(dict.fromkeys(tensor for tensor in written if not tensor.kind.persistent))
+
+
+@dataclass(frozen=True)
+class LayerPlan:
+    """A described layer, with the nodes that passes made from it.
+
+    `bytes_by_kind` leaves out views and results computed in place, which take no new bytes.
+    """
+
+    name: str
+    layer: Layer
+    output_shapes: tuple[Shape, ...]
+    parameters: int
+    trained_parameters: int
+    bytes_by_kind: Mapping[TensorKind, int]
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """The arena starts with the tensors that persist, and the modes take turns in the rest."""
+
+    batch_size: int
+    threads: int
+    ports: Ports
+    weights: tuple[Tensor, ...]  # with running statistics, in the order of NNTrainer's files
+    optimizers: Mapping[Tensor, FinalOptimizer]  # for each weight that is trained
+    routes: Mapping[Mode, Route]
+
+    @property
+    def training(self) -> bool:
+        return "train" in self.routes
+
+    @cached_property
+    def weights_by_name(self) -> dict[str, Tensor]:
+        """The names are in lower case."""
+        return {weight.name.lower(): weight for weight in self.weights}
+
+    @cached_property
+    def persistent_offsets(self) -> dict[Tensor, int]:
+        tensors = [*self.weights]
+        tensors += (s for final in self.optimizers.values() for s in final.requests.states.values())
+        ends = accumulate((tensor.size_bytes for tensor in tensors), initial=0)
+        return dict(zip(tensors, ends, strict=False))
+
+    @cached_property
+    def persistent_bytes(self) -> int:
+        """Weights, running statistics and optimizer state."""
+        return sum(tensor.size_bytes for tensor in self.persistent_offsets)
+
+    @cached_property
+    def arena_bytes(self) -> int:
+        """All the memory that the model will take, kernel scratch included."""
+        return self.persistent_bytes + max(route.height_bytes for route in self.routes.values())
+
+    @cached_property
+    def lower_bound_bytes(self) -> int:
+        """The most bytes that are live at one step."""
+        peaks = (lower_bound_bytes(route.lifetimes.buffers) for route in self.routes.values())
+        return self.persistent_bytes + max(peaks)
+
+    @cached_property
+    def unshared_bytes(self) -> int:
+        """The arena that the model would need if every tensor had bytes of its own."""
+        sums = (sum(t.size_bytes for t in route.transients) for route in self.routes.values())
+        return self.persistent_bytes + max(sums)
+
+    @cached_property
+    def bytes_by_kind(self) -> dict[TensorKind, int]:
+        """The total of each kind of tensor, before those that never meet are overlaid."""
+        return {k: sum(layer.bytes_by_kind[k] for layer in self.layers) for k in TensorKind}
+
+    @cached_property
+    def peak_bytes_by_kind(self) -> dict[TensorKind, int]:
+        """What is live at the fullest step. These add up to `lower_bound_bytes`."""
+        route = max(self.routes.values(), key=lambda r: lower_bound_bytes(r.lifetimes.buffers))
+        buffers = route.lifetimes.buffers
+        change = [0] * (len(route.schedule.steps) + 1)
+        for buffer in buffers:
+            change[buffer.start] += buffer.size_bytes
+            change[buffer.end] -= buffer.size_bytes
+        live_bytes = list(accumulate(change))
+        fullest = live_bytes.index(max(live_bytes))
+        live = [
+            t for i, t in _owners(route).items() if buffers[i].start <= fullest < buffers[i].end
+        ]
+        totals = dict.fromkeys(TensorKind, 0)
+        for tensor in (*self.persistent_offsets, *live):
+            totals[tensor.kind] += tensor.size_bytes
+        return totals
+
+    @cached_property
+    def layers(self) -> tuple[LayerPlan, ...]:
+        """A row for each described layer: for training if the model can train."""
+        route = self.routes.get("train") or self.routes["predict"]
+        graph = route.network.graph
+        layers: dict[str, Layer] = {}
+        shapes: dict[str, tuple[Shape, ...]] = {}
+        for name, final in route.network.nodes.items():
+            section = final.node.section
+            if name == section or section not in layers:
+                layers[section] = final.node.layer
+            shapes[section] = final.contract.output_shapes or shapes.get(section, ())
+        sizes = {section: dict.fromkeys(TensorKind, 0) for section in layers}
+        for tensor in (*self.persistent_offsets, *_owners(route).values()):
+            sizes[graph[tensor.node].section][tensor.kind] += tensor.size_bytes
+        parameters, trained = Counter[str](), Counter[str]()
+        for weight in self.weights:
+            parameters[graph[weight.node].section] += weight.size
+            trained[graph[weight.node].section] += weight.size * (weight in self.optimizers)
+        return tuple(
+            LayerPlan(name, layer, shapes[name], parameters[name], trained[name], sizes[name])
+            for name, layer in layers.items()
+        )
+
+    def offset_bytes(self, tensor: Tensor, mode: Mode) -> int:
+        """Where a tensor starts in the arena."""
+        if tensor.kind.persistent:
+            return self.persistent_offsets[tensor]
+        route = self.routes[mode]
+        return self.persistent_bytes + route.offsets[route.lifetimes.buffer_of[tensor]]
+
+    def __repr__(self) -> str:
+        return (
+            f"Plan(arena_bytes={self.arena_bytes}, lower_bound_bytes={self.lower_bound_bytes}, "
+            f"unshared_bytes={self.unshared_bytes}, batch_size={self.batch_size}, "
+            f"threads={self.threads}, training={self.training})"
+        )
+
+
+def make_plan(
+    graph: Graph, settings: Settings, optimizer: Optimizer | None, planner: Planner, threads: int
+) -> Plan:
+    """Plan for inference, and for training too if there are a loss and an optimizer."""
+    inference = finalize(graph, batch_size=settings.batch_size, training=False, threads=threads)
+    ports = find_ports(inference, settings)
+    networks: dict[Mode, Network] = {"predict": inference}
+    optimizers: dict[Tensor, FinalOptimizer] = {}
+    order = [node.name for node in file_order(graph)]
+    if any(node.is_loss for node in graph.nodes):
+        networks["evaluate"] = inference
+        if optimizer is not None:
+            network = finalize(
+                graph, batch_size=settings.batch_size, training=True, threads=threads
+            )
+            share_weights(inference, network)
+            networks["train"] = network
+            for final in map(network.nodes.__getitem__, order):
+                for weight in (final.contract.weights[name].tensor for name in final.trained):
+                    optimizers[weight] = _finalize_optimizer(optimizer, weight, threads)
+
+    routes = {
+        mode: _route(network, make_schedule(network, ports, mode, optimizers), planner)
+        for mode, network in networks.items()
+    }
+    weights = (w.tensor for name in order for w in inference.nodes[name].contract.weights.values())
+    return Plan(settings.batch_size, threads, ports, tuple(weights), optimizers, routes)
+
+
+def _finalize_optimizer(optimizer: Optimizer, weight: Tensor, threads: int) -> FinalOptimizer:
+    final = FinalOptimizer(copy.copy(optimizer), OptimizerInitContext(weight, threads))
+    with calling(optimizer, "finalize"):
+        final.optimizer.finalize(final.requests)
+    return final
+
+
+def _route(network: Network, schedule: Schedule, planner: Planner) -> Route:
+    lifetimes = find_lifetimes(schedule, aliasing=planner.allows_aliasing)
+    with calling(planner, "place"):
+        offsets = list(planner.place(lifetimes.buffers))
+        validate_layout(lifetimes.buffers, offsets)
+    return Route(network, schedule, lifetimes, tuple(map(int, offsets)))
+
+
+def _owners(route: Route) -> dict[int, Tensor]:
+    """For each buffer, the first tensor that lies in it."""
+    owners: dict[int, Tensor] = {}
+    for tensor, buffer in route.lifetimes.buffer_of.items():
+        owners.setdefault(buffer, tensor)
+    return owners

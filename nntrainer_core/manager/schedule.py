@@ -1,0 +1,64 @@
+"""A schedule: steps, each with the tensors that it reads and writes. It is plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from nntrainer_core.tensor import Tensor
+
+Mode = Literal["train", "evaluate", "predict"]
+
+# What a tensor is to a step: ("input", 0), ("weight", "bias").
+Role: TypeAlias = tuple[str, int | str]
+
+Operation = Literal[
+    # A method of the node's layer.
+    "forward",
+    "gradient",
+    "derivative",
+    "backward",
+    # The optimizer, on one weight.
+    "update",
+    # The core's own.
+    "feed",  # the caller has written the inputs and labels
+    "fetch",  # the caller will read the outputs
+    "check",  # total the loss; in training, stop here unless it is finite
+    "copy",
+    "commit",  # a copy into running statistics
+    "transpose",
+    "sum",
+    "zero",
+    "average",  # divide by the number of samples
+    "penalty",  # the sum of squares, for the L2 term of the loss
+    "decay",  # add factor * weight to its gradient
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A tensor that is changed in place stands in both `reads` and `writes`.
+
+    `views` and `in_place` are offers, as (written, read) pairs, which the lifetimes may take up. A
+    step that offers views does nothing else, and is skipped if they are granted.
+    """
+
+    operation: Operation
+    node: str
+    reads: Mapping[Role, Tensor] = field(default_factory=dict)
+    writes: Mapping[Role, Tensor] = field(default_factory=dict)
+    views: tuple[tuple[Tensor, Tensor], ...] = ()
+    in_place: tuple[tuple[Tensor, Tensor], ...] = ()
+    constants: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Apart from a weight's gradient on its way to the update, a transient is written once."""
+
+    mode: Mode
+    steps: tuple[Step, ...]
+
+
+def numbered(slots: Mapping[Role, Tensor], kind: str) -> list[Tensor]:
+    """The tensors that have one kind of role, in order."""
+    return [tensor for (each, _), tensor in slots.items() if each == kind]

@@ -1,0 +1,73 @@
+"""Whole schedules, for training, evaluation and prediction."""
+
+from collections.abc import Mapping
+
+from nntrainer_core.manager.backward_steps import BackwardSteps, FinalOptimizer
+from nntrainer_core.manager.finalize import Network
+from nntrainer_core.manager.forward_steps import ForwardSteps, unary
+from nntrainer_core.manager.ports import Ports
+from nntrainer_core.manager.schedule import Mode, Role, Schedule, Step
+from nntrainer_core.tensor import Tensor, TensorKind
+
+
+def make_schedule(
+    network: Network, ports: Ports, mode: Mode, optimizers: Mapping[Tensor, FinalOptimizer]
+) -> Schedule:
+    """Only the nodes that the mode's results depend on get steps."""
+    wanted = [node.name for node in network.graph.nodes if not node.inputs]
+    if mode != "predict":
+        wanted += (node.name for node in network.graph.nodes if node.is_loss)
+    if mode != "train":
+        wanted += (source.node for source in ports.output_sources)
+    else:
+        wanted += (
+            name
+            for name, final in network.nodes.items()
+            if final.training
+            and any(w.tensor.kind is TensorKind.STATE for w in final.contract.weights.values())
+        )
+    running = network.graph.ancestors(wanted)
+
+    forward = ForwardSteps(network)
+    for name, final in network.nodes.items():
+        if name in running:
+            forward.add(final)
+    results: dict[Role, Tensor] = {}
+    if mode != "train":
+        for i, source in enumerate(ports.output_sources):
+            results["output", i] = forward.value(source, "nchw")
+
+    data: dict[Role, Tensor] = {}
+    for kind, slots in ("input", ports.input_slots), ("label", ports.label_slots):
+        for i, (name, index) in enumerate(slots):
+            if tensor := forward.data.get((name, (kind, index))):
+                data[kind, i] = tensor
+    steps = [Step("feed", "", writes=data), *forward.steps]
+    if mode != "predict":
+        steps += _loss_steps(network, forward)
+    if mode == "evaluate":
+        results |= {role: tensor for role, tensor in data.items() if role[0] == "label"}
+    if mode == "train":
+        steps += (unary("commit", following, state) for state, following in forward.new_states)
+        backward = BackwardSteps(optimizers)
+        for entry in reversed(forward.tape):
+            backward.add(entry)
+        steps += backward.steps
+    else:
+        steps.append(Step("fetch", "", reads=results))
+    return Schedule(mode, tuple(steps))
+
+
+def _loss_steps(network: Network, forward: ForwardSteps) -> list[Step]:
+    steps, factors = [], []
+    reads: dict[Role, Tensor] = {("loss", i): loss for i, loss in enumerate(forward.losses)}
+    reads |= {("state", i): following for i, (_, following) in enumerate(forward.new_states)}
+    for final in network.nodes.values():
+        for request in final.contract.weights.values():
+            if request.l2:
+                weight = request.tensor
+                squares = Tensor(f"{weight.name}:squares", weight.node, TensorKind.SCRATCH, (1,))
+                steps.append(unary("penalty", weight, squares))
+                reads["penalty", len(factors)] = squares
+                factors.append(request.l2 / 2)
+    return [*steps, Step("check", "", reads, constants=tuple(factors))]

@@ -1,0 +1,52 @@
+"""From a description to a plan, through the passes and the planner that the registry has."""
+
+import warnings
+
+from nntrainer_core import kernels
+from nntrainer_core.app_context import AppContext
+from nntrainer_core.context import Scheduler, place_of
+from nntrainer_core.errors import Error, Place, located
+from nntrainer_core.graph import Description, Graph, Node
+from nntrainer_core.manager import Plan, make_plan
+from nntrainer_core.planner import Planner
+
+
+def compile_plan(description: Description, app: AppContext, *, training: bool = True) -> Plan:
+    settings = description.settings
+    graph = Graph(
+        Node(str(layer.name), layer, layer.input_layers, str(layer.name))
+        for layer in description.layers
+    )
+    passes = [each for offered in app.hooks.hook.graph_passes() for each in offered]
+    for rewrite in sorted(passes, key=lambda each: (each.order, each.name)):
+        graph = rewrite.run(graph, description, app)
+    with located(place_of(settings), "planner"):
+        planner = app.create(Planner, settings.planner)
+    optimizer = description.optimizer if training else None
+    threads = settings.threads or kernels.default_threads()
+    return make_plan(graph, settings, optimizer, planner, threads)
+
+
+def choose_scheduler(description: Description, app: AppContext) -> Scheduler | None:
+    """The model's own, or the one that the optimizer's keys stand for."""
+    optimizer, scheduler = description.optimizer, description.scheduler
+    if optimizer is None:
+        return None
+    decay = {"decay_rate": optimizer.decay_rate, "decay_steps": optimizer.decay_steps}
+    given = [key for key, value in decay.items() if value is not None]
+    place = place_of(optimizer) or Place()
+    if scheduler is not None:
+        if given:
+            raise Error(
+                "the model has a scheduler, so set the decay there", key=given[0], place=place
+            )
+        rate = optimizer.given_properties().get("learning_rate")
+        if rate is not None and rate != getattr(scheduler, "learning_rate", None):
+            message = f"{place.text('learning_rate')}: ignored, because the scheduler sets the rate"
+            warnings.warn(message, stacklevel=1)
+        return scheduler
+    if len(given) == 1:
+        missing = next(key for key in decay if key not in given)
+        raise Error(f"no value was given, and {given[0]} needs it", key=missing, place=place)
+    name, keys = ("exponential", decay) if given else ("constant", {})
+    return app.create(Scheduler, name, learning_rate=optimizer.learning_rate, **keys)

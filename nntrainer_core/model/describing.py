@@ -1,0 +1,110 @@
+"""Turn what a user passed into a `Description`: own copies, names, places and whole paths."""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import count, islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nntrainer_core.app_context import AppContext
+from nntrainer_core.context import (
+    Configurable,
+    Layer,
+    Loss,
+    Optimizer,
+    Plugin,
+    Producer,
+    Scheduler,
+    layer_name,
+    place_of,
+    set_place,
+)
+from nntrainer_core.errors import Error, Place, located
+from nntrainer_core.graph import RESERVED_NAMES, Description, Settings
+
+C = TypeVar("C", bound=Configurable)
+P = TypeVar("P", bound=Plugin)
+
+MAX_LAYERS = 50_000
+
+
+def describe(
+    app: AppContext,
+    layers: Iterable[Layer],
+    loss: Loss | str | None,
+    optimizer: Optimizer | str | None,
+    scheduler: Scheduler | None,
+    settings: Settings,
+    data_sets: Mapping[str, Producer | None],
+) -> Description:
+    settings = adopted(settings, "Model", app)
+    with located(place_of(settings)):
+        named = _named_layers(layers, app)
+    if isinstance(optimizer, str):
+        with located(Place("Optimizer"), "type"):
+            optimizer = app.create(Optimizer, optimizer)
+
+    def own(value: Any, kind: type[P], section: str) -> P | None:
+        return None if value is None else adopted(_checked(value, kind, section), section, app)
+
+    producers = {name: own(value, Producer, name) for name, value in data_sets.items()}
+    return Description(
+        layers=named,
+        loss=loss.strip().lower() if isinstance(loss, str) else own(loss, Loss, "loss"),
+        optimizer=own(optimizer, Optimizer, "Optimizer"),
+        scheduler=own(scheduler, Scheduler, "LearningRateScheduler"),
+        settings=settings,
+        data_sets={name: value for name, value in producers.items() if value is not None},
+    )
+
+
+def adopted(described: C, section: str, app: AppContext) -> C:
+    """A copy that knows its place, with its paths made absolute.
+
+    A relative path in a file is looked for beside that file, then in the working directory. One
+    that the model writes to is always beside the file.
+    """
+    own, place = copy.copy(described), place_of(described) or Place()
+    set_place(own, replace(place, section=place.section if place.file else section))
+    for key, value in own.given_properties().items():
+        if isinstance(value, Path):
+            here = app.working_directory / value
+            in_file = place.file is not None and key in place.key_lines
+            beside = Path(str(place.file)).resolve().parent / value if in_file else here
+            elsewhere = os.path.exists(here) and not os.path.exists(beside)
+            setattr(own, key, here if elsewhere and not isinstance(own, Settings) else beside)
+    return own
+
+
+def _named_layers(layers: Iterable[Layer], app: AppContext) -> tuple[Layer, ...]:
+    if not isinstance(layers, Iterable) or isinstance(layers, str | os.PathLike):
+        raise Error(f"found {layers!r}, but a model needs a list of layers. Files: nn.Model.load.")
+    listed = [_checked(layer, Layer, "layers") for layer in islice(layers, MAX_LAYERS + 1)]
+    if not 1 <= len(listed) <= MAX_LAYERS:
+        found = "more" if listed else "none"
+        raise Error(f"a model needs from 1 to {MAX_LAYERS:,} layers, and this one has {found}")
+
+    taken = {layer.name.strip().lower() for layer in listed if layer.name}
+    counters: dict[str, count[int]] = {}
+    named = []
+    for layer in listed:
+        name = layer.name
+        if name is None:
+            prefix = app.name_of(type(layer)).rpartition(":")[2]
+            numbered = (f"{prefix}{i}" for i in counters.setdefault(prefix, count()))
+            name = next(each for each in numbered if each not in taken)
+        with located(place_of(layer) or Place(), "name"):
+            name = layer_name(name)
+            if name in RESERVED_NAMES:
+                raise Error(f"'{name}' names a section of model files, so it cannot name a layer")
+        named.append(adopted(layer.with_properties(name=name), name, app))
+    return tuple(named)
+
+
+def _checked(value: object, kind: type[P], what: str) -> P:
+    if not isinstance(value, kind):
+        hint = f". Call it: {value.__name__}()" if isinstance(value, type) else ""
+        raise Error(f"found {value!r}, but it needs an nn.{kind.__name__}{hint}", key=what.lower())
+    return value

@@ -1,0 +1,150 @@
+"""Batches from a producer, written straight into the arena."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nntrainer_core import kernels
+from nntrainer_core.context import (
+    Array,
+    Batch,
+    DataContext,
+    Producer,
+    calling,
+    input_samples,
+    label_samples,
+    per_port,
+    place_of,
+    random_key,
+)
+from nntrainer_core.errors import Error
+from nntrainer_core.manager import Mode, Program
+from nntrainer_core.model.describing import adopted
+from nntrainer_core.model.runtime import Runtime
+
+
+class Feed:
+    """An open producer, and the mode whose buffers it fills."""
+
+    def __init__(self, runtime: Runtime, producer: Producer, mode: Mode) -> None:
+        self._runtime = runtime
+        self._producer = producer
+        self._mode = mode
+        self._random_access = type(producer).read is not Producer.read
+        with calling(producer, "length"):
+            self.length = producer.length()
+            if self._random_access and self.length is None:
+                raise Error(f"{type(producer).__name__} has a read method, so it needs a length")
+        if self.length == 0:
+            self._refuse_empty()
+
+    def batches(self, epoch: int = 0, *, shuffle: bool = False) -> Iterator[Program]:
+        """Programs whose inputs and labels hold the next batch. The last may be smaller."""
+        runtime, producer = self._runtime, self._producer
+        key = random_key(runtime.clock.seed, "shuffle", epoch) if shuffle else None
+        with calling(producer, "restart"):
+            producer.restart(epoch)
+        done = 0
+        while True:
+            # Looked up for each batch, because a callback may have planned the model again.
+            room = runtime.plan.batch_size
+            samples = self._read(done, room, key) if self._random_access else self._fill(done, room)
+            if samples:
+                yield runtime.program(self._mode, samples)
+            done += samples
+            if samples < room:
+                break
+        if not done:
+            self._refuse_empty()
+
+    def _read(self, done: int, room: int, shuffle_key: int | None) -> int:
+        assert self.length is not None
+        indices = np.arange(done, min(done + room, self.length), dtype=np.int64)
+        if len(indices):
+            if shuffle_key is not None:
+                kernels.shuffled_indices(indices, done, self.length, shuffle_key)
+            batch = _batch(self._runtime, self._mode, indices)
+            with calling(self._producer, "read"):
+                self._producer.read(indices, batch)
+                batch.check_labels(len(batch))
+        return len(indices)
+
+    def _fill(self, done: int, room: int) -> int:
+        # A smaller batch is a prefix of the full one's buffers, so it need not be moved.
+        batch = _batch(self._runtime, self._mode, range(done, done + room))
+        with calling(self._producer, "fill"):
+            samples = self._producer.fill(batch)
+            if samples not in range(room + 1):
+                raise Error(f"fill returned {samples!r}, but it must count samples, 0 to {room}")
+            batch.check_labels(samples)
+        return int(samples)
+
+    def _refuse_empty(self) -> None:
+        if self._mode != "predict":
+            raise Error("the data holds no samples", place=place_of(self._producer))
+
+
+@contextmanager
+def open_feed(runtime: Runtime, producer: Producer, mode: Mode, epochs: int = 1) -> Iterator[Feed]:
+    runtime.require(mode)
+    ports, producer = runtime.plan.ports, copy.copy(producer)
+    ctx = DataContext(
+        inputs=ports.inputs,
+        labels=ports.labels,
+        needs_labels=mode != "predict",
+        input_file_order=ports.input_file_order,
+        label_file_order=ports.label_file_order,
+        seed=runtime.clock.seed,
+        epochs=epochs,
+    )
+    try:
+        with calling(producer, "open"):
+            producer.open(ctx)
+        yield Feed(runtime, producer, mode)
+    finally:
+        with calling(producer, "close"):
+            producer.close()
+
+
+def as_producer(runtime: Runtime, x: Any, y: Any, section: str, *, labelled: bool) -> Producer:
+    """The producer for data as users pass it: arrays, an iterable, or a producer."""
+    app = runtime.app
+    if isinstance(x, Producer):
+        if y is not None:
+            raise Error("a producer gives its own labels, so y must be left out")
+        return adopted(x, section, app)
+    whole = hasattr(x, "__array__") or isinstance(x, dict)
+    if y is not None or whole or (isinstance(x, list | tuple) and not labelled):
+        return app.create(Producer, "arrays", x=x, y=y)
+    return app.create(Producer, "iterable", samples=x)
+
+
+def feed_one_batch(runtime: Runtime, x: Any, y: Any) -> Program:
+    """The training program that holds x and y. A batch larger than planned is planned for."""
+    runtime.require("train")
+    ports = runtime.plan.ports
+    inputs = list(map(input_samples, per_port(x, ports.inputs, "input"), ports.inputs))
+    labels = list(map(label_samples, per_port(y, ports.labels, "label"), ports.labels))
+    counts = [len(array) for array in (*inputs, *labels)]
+    if len(set(counts)) > 1 or not counts[0]:
+        raise Error(
+            f"the inputs and labels hold {counts} samples, but need the same number, at least 1"
+        )
+    if counts[0] > runtime.plan.batch_size:
+        runtime.resize(counts[0])
+    batch = _batch(runtime, "train", range(counts[0]))
+    for i, array in enumerate(inputs):
+        batch.set_input(array, i)
+    for i, array in enumerate(labels):
+        batch.set_label(array, i)
+    batch.check_labels(len(batch))
+    return runtime.program("train", len(batch))
+
+
+def _batch(runtime: Runtime, mode: Mode, sample_numbers: range | Array) -> Batch:
+    program, ports = runtime.program(mode, len(sample_numbers)), runtime.plan.ports
+    labels = list(zip(ports.labels, program.labels, strict=False))  # none for prediction
+    return Batch(list(zip(ports.inputs, program.inputs, strict=True)), labels, sample_numbers)

@@ -1,0 +1,265 @@
+"""What users call."""
+
+import operator
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Self
+
+from nntrainer_core.app_context import AppContext
+from nntrainer_core.context import Layer, Loss, Optimizer, Port, Producer, Scheduler, place_of
+from nntrainer_core.errors import Error, suggestion
+from nntrainer_core.graph import Description, Settings
+from nntrainer_core.manager import Plan, Watcher
+from nntrainer_core.model import files, training
+from nntrainer_core.model.compiling import compile_plan
+from nntrainer_core.model.describing import describe
+from nntrainer_core.model.feeding import as_producer, feed_one_batch, open_feed
+from nntrainer_core.model.runtime import Runtime
+from nntrainer_core.model.scoring import Score, predictions, score
+from nntrainer_core.model.training import History
+from nntrainer_core.model.weights import Weights
+
+PathLike = str | os.PathLike[str]
+
+
+class Model:
+    """A graph of layers, with its weights. It is planned and allocated on first use.
+
+    A layer reads the one before it unless it has `input_layers`. `settings` are the keys of
+    `[Model]`: `batch_size`, `epochs`, `seed`, `threads`, `planner`, `input_layers`, `label_layers`
+    and `save_path`. Without a loss or an optimizer, the model is planned for inference alone.
+
+    Wherever data is passed, x and y are arrays with the samples along their first axis (several
+    as a list, or a dict by layer name), or x alone is a producer or an iterable of (x, y). Labels
+    are class numbers, or shaped like the output. Calls on one model take its lock.
+    """
+
+    def __init__(
+        self,
+        layers: Iterable[Layer],
+        *,
+        loss: Loss | str | None = None,
+        optimizer: Optimizer | str | None = None,
+        scheduler: Scheduler | None = None,
+        train_set: Producer | None = None,
+        valid_set: Producer | None = None,
+        test_set: Producer | None = None,
+        app_context: AppContext | None = None,
+        **settings: Any,
+    ) -> None:
+        app = app_context or AppContext.default()
+        data = {"train_set": train_set, "valid_set": valid_set, "test_set": test_set}
+        description = describe(app, layers, loss, optimizer, scheduler, Settings(**settings), data)
+        self._runtime = Runtime(description, app)
+
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        app_context: AppContext | None = None,
+        **keywords: Any,
+    ) -> Self:
+        """Read a model, and whatever the file holds of weights, optimizer state and counters.
+
+        The constructor's keywords replace what the file says: `optimizer=None` loads for
+        inference. `overrides` changes any key, as in `{"fc1.unit": 64}`.
+        """
+        app = app_context or AppContext.default()
+        return cls._of(files.load(_path(path, app), app, overrides or {}, keywords))
+
+    @property
+    def description(self) -> Description:
+        """The model as it was described, before any pass. Provisional."""
+        return self._runtime.description
+
+    @property
+    def weights(self) -> Weights:
+        return Weights(self._runtime)
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """Names and shapes, in the order in which a list passes them. So are the next two."""
+        return self.plan().ports.inputs
+
+    @property
+    def labels(self) -> tuple[Port, ...]:
+        return self.plan().ports.labels
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self.plan().ports.outputs
+
+    @property
+    def epoch(self) -> int:
+        """How many epochs are complete."""
+        return self._runtime.epoch
+
+    @property
+    def iteration(self) -> int:
+        """How many training steps are complete."""
+        return self._runtime.clock.iteration
+
+    @property
+    def batch_size(self) -> int:
+        """Setting it plans again, and keeps the weights and the optimizer's state."""
+        return self.description.settings.batch_size
+
+    @batch_size.setter
+    def batch_size(self, batch_size: int) -> None:
+        with self._runtime.entered():
+            self._runtime.resize(batch_size)
+
+    def plan(self, *, training: bool = True) -> Plan:
+        """The memory that the model needs. It allocates nothing, and reads no data.
+
+        `training=False` gives the plan that the model would have without its optimizer.
+        """
+        with self._runtime.entered():
+            if training:
+                return self._runtime.plan
+            return compile_plan(self.description, self._runtime.app, training=False)
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        *,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        valid_set: Any = None,
+        test_set: Any = None,
+        shuffle: bool = True,
+        callbacks: Iterable[object] = (),
+    ) -> History:
+        """Train on x and y, or without them on the model's own data sets.
+
+        `epochs` counts further epochs. Left out, training goes up to the model's total, or does
+        one if it has none. `valid_set`, scored after each epoch, and `test_set`, scored at the end,
+        are each a pair (x, y), a producer or an iterable.
+        """
+        runtime = self._runtime
+        with runtime.entered():
+            runtime.require("train")
+            data = dict(self.description.data_sets) if x is None else {}
+            given = {"train_set": None if x is None else (x, y)}
+            for name, value in (given | {"valid_set": valid_set, "test_set": test_set}).items():
+                if value is not None:
+                    pair = value if isinstance(value, tuple) and len(value) == 2 else (value, None)
+                    data[name] = as_producer(runtime, pair[0], pair[1], name, labelled=True)
+            if "train_set" not in data:
+                raise self._no_data("[train_set]")
+            count = self._epochs_to_run(epochs)
+            if batch_size is not None:
+                runtime.resize(batch_size)
+            return training.fit(
+                self, runtime, data, epochs=count, shuffle=shuffle, callbacks=callbacks
+            )
+
+    def train_step(self, x: Any, y: Any) -> float:
+        """Train on one batch, and return its loss. A larger one than planned sets `batch_size`."""
+        with self._runtime.entered():
+            return self._runtime.train(feed_one_batch(self._runtime, x, y))
+
+    def evaluate(self, x: Any = None, y: Any = None) -> Score:
+        """Score x and y, or without them the model's test set, or else its validation set."""
+        runtime, own = self._runtime, self.description.data_sets
+        with runtime.entered():
+            if x is not None:
+                producer = as_producer(runtime, x, y, "data", labelled=True)
+            elif found := [own[name] for name in ("test_set", "valid_set") if name in own]:
+                producer = found[0]
+            else:
+                raise self._no_data("[test_set] or [valid_set]")
+            with open_feed(runtime, producer, "evaluate") as feed:
+                return score(runtime, feed)
+
+    def predict(self, x: Any) -> Any:
+        """The outputs for any number of samples: an array, or a list if the model has several."""
+        runtime = self._runtime
+        with runtime.entered():
+            producer = as_producer(runtime, x, None, "data", labelled=False)
+            with open_feed(runtime, producer, "predict") as feed:
+                results = predictions(runtime, feed)
+        return results[0] if len(results) == 1 else results
+
+    def set_trainable(self, pattern: str, trainable: bool) -> None:
+        """Freeze or unfreeze the layers whose names match a shell pattern, and plan again.
+
+        Weights are kept, and so is the optimizer's state for those that are still trained.
+        """
+        with self._runtime.entered():
+            names = [str(layer.name) for layer in self.description.layers]
+            matched = {name for name in names if fnmatchcase(name, pattern.lower())}
+            if not matched:
+                raise Error(f"no layer matches '{pattern}'. {suggestion(pattern, names)}")
+            layers = tuple(
+                layer.with_properties(trainable=trainable) if layer.name in matched else layer
+                for layer in self.description.layers
+            )
+            self._runtime.change(replace(self.description, layers=layers))
+
+    def clone(self) -> Self:
+        """An independent model with the same weights, optimizer state and counters."""
+        with self._runtime.entered():
+            return self._of(self._runtime.clone())
+
+    def save(self, path: PathLike) -> None:
+        """Write the format that the suffix picks. An earlier file survives any failure."""
+        with self._runtime.entered():
+            files.save(self._runtime, _path(path, self._runtime.app))
+
+    def load_weights(self, path: PathLike, *, progress: bool = True) -> None:
+        """Read weights, and with `progress` any optimizer state and counters in the file."""
+        with self._runtime.entered():
+            files.load_weights(self._runtime, _path(path, self._runtime.app), progress=progress)
+
+    @contextmanager
+    def watch(self, watcher: Watcher) -> Iterator[None]:
+        """Within the block, call `watcher(view, run)` in place of each step. Provisional."""
+        with self._runtime.entered():
+            previous, self._runtime.watcher = self._runtime.watcher, watcher
+            try:
+                yield
+            finally:
+                self._runtime.watcher = previous
+
+    @classmethod
+    def _of(cls, runtime: Runtime) -> Self:
+        model = cls.__new__(cls)
+        model._runtime = runtime
+        return model
+
+    def _epochs_to_run(self, epochs: Any) -> int:
+        total = self.description.settings.epochs
+        if epochs is not None:
+            if not hasattr(epochs, "__index__") or epochs < 0:
+                raise Error(
+                    f"found {epochs!r}, but it needs a whole number, at least 0", key="epochs"
+                )
+            return operator.index(epochs)
+        if total is not None and total <= self.epoch:
+            warnings.warn(
+                f"the model has done {self.epoch} of its {total} epochs, so there are none to run. "
+                "Ask for more epochs to go on.",
+                stacklevel=3,
+            )
+        return 1 if total is None else max(total - self.epoch, 0)
+
+    def _no_data(self, sections: str) -> Error:
+        place = place_of(self.description.settings)
+        return Error(f"no data was given, and the model has no {sections}", place=place)
+
+
+def _path(path: PathLike, app: AppContext) -> Path:
+    """Relative paths stay as they were typed wherever that finds the file, for the messages."""
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
+        raise Error(f"found {path!r}, but it needs a path")
+    given = Path(os.path.expanduser(path))
+    return given if app.working_directory == Path.cwd() else app.working_directory / given

@@ -1,0 +1,146 @@
+"""All that a model holds: its description, and the plan, arena and counters made from it."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from nntrainer_core.app_context import AppContext
+from nntrainer_core.context import Clock, PluginError, calling, place_of
+from nntrainer_core.errors import Error, located
+from nntrainer_core.graph import Description
+from nntrainer_core.manager import Arena, Mode, Plan, Program, Watcher, deferred_interrupts
+from nntrainer_core.model.compiling import choose_scheduler, compile_plan
+from nntrainer_core.model.storage import Progress
+
+# A full and a last batch in each of three modes, and a few more.
+_MAX_PROGRAMS = 8
+
+
+class Runtime:
+    """Plans on first need, allocates on first use, and carries the weights across a new plan."""
+
+    def __init__(self, description: Description, app: AppContext) -> None:
+        self.description = description
+        self.app = app
+        self.clock = Clock(description.settings.seed)
+        self.epoch = 0
+        self.holds_half_a_step = False
+        self.watcher: Watcher | None = None
+        self._scheduler = choose_scheduler(description, app)
+        self._first_iterations: dict[str, int] = {}
+        self._lock = threading.RLock()
+        self._plan: Plan | None = None
+        self._arena: Arena | None = None
+        self._programs: dict[tuple[Mode, int], Program] = {}
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Take the model's lock. An error from a plugin leaves with its distribution's name."""
+        with self._lock:
+            try:
+                yield
+            except PluginError as error:
+                provider = self.app.provider_of(error.plugin_class)
+                if provider and provider.distribution:
+                    error.source = (
+                        f"'{provider.name}' of {provider.distribution} {provider.version}"
+                    )
+                raise
+
+    @property
+    def plan(self) -> Plan:
+        if self._plan is None:
+            self._plan = compile_plan(self.description, self.app)
+        return self._plan
+
+    @property
+    def arena(self) -> Arena:
+        if self._arena is None or self._arena.plan is not self.plan:
+            self._move_into(self.plan, self._arena, release=True)
+        assert self._arena is not None
+        return self._arena
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self.epoch, self.clock.iteration, dict(self._first_iterations))
+
+    def change(self, description: Description) -> None:
+        """Take a changed description. If it cannot be planned, the old one stays."""
+        plan = None if self._plan is None else compile_plan(description, self.app)
+        self.description, self._plan = description, plan
+
+    def resize(self, batch_size: int) -> None:
+        with located(place_of(self.description.settings)):
+            settings = self.description.settings.with_properties(batch_size=batch_size)
+        if settings.batch_size != self.description.settings.batch_size:
+            self.change(replace(self.description, settings=settings))
+
+    def program(self, mode: Mode, samples: int) -> Program:
+        arena = self.arena
+        if (mode, samples) not in self._programs:
+            self.require(mode)
+            if len(self._programs) == _MAX_PROGRAMS:
+                del self._programs[next(iter(self._programs))]
+            program = Program(arena, mode, samples, self.clock, self._first_iterations)
+            self._programs[mode, samples] = program
+        return self._programs[mode, samples]
+
+    def require(self, mode: Mode) -> None:
+        """Refuse a mode that the model was not planned for."""
+        if mode not in self.plan.routes:
+            key = "optimizer" if "evaluate" in self.plan.routes else "loss"
+            example = "adam" if key == "optimizer" else "cross or mse"
+            raise Error(
+                f"the model has no {key}, and it needs one (such as {example}) to {mode}",
+                place=place_of(self.description.settings),
+            )
+
+    def train(self, program: Program) -> float:
+        """Run a training step on the batch that the program's buffers hold."""
+        assert self._scheduler is not None
+        with calling(self._scheduler, "rate"):
+            rate = float(self._scheduler.rate(self.clock.iteration))
+            if not 0 <= rate < math.inf:
+                raise Error(f"the rate at iteration {self.clock.iteration} is {rate}")
+        self.clock.rate = rate
+        with deferred_interrupts():
+            try:
+                program.run(self.watcher)
+            except BaseException:
+                self.holds_half_a_step |= program.stopped_between_updates
+                raise
+            self.clock.iteration += 1
+        return program.loss
+
+    def restore(self, progress: Progress) -> None:
+        """Take counters from a file. Optimizer state that came with none starts afresh."""
+        arena = self.arena
+        self.epoch, self.clock.iteration = progress.epoch, progress.iteration
+        for weight, final in arena.plan.optimizers.items():
+            first = progress.first_iterations.get(weight.name)
+            self._first_iterations[weight.name] = progress.iteration if first is None else first
+            for state in final.requests.states.values() if first is None else ():
+                arena.initialize(state, self.clock.seed)
+        self._programs.clear()
+
+    def clone(self) -> "Runtime":
+        twin = Runtime(self.description, self.app)
+        twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
+        twin.holds_half_a_step = self.holds_half_a_step
+        twin._first_iterations = dict(self._first_iterations)
+        if self._arena is not None:
+            twin._move_into(twin.plan, self._arena, release=False)
+        return twin
+
+    def _move_into(self, plan: Plan, old: Arena | None, *, release: bool) -> None:
+        with deferred_interrupts(), located(place_of(self.description.settings)):
+            arena = Arena(plan)
+            arena.take_over(old, self.clock.seed, release=release)
+            self._arena = arena
+            self._programs.clear()
+            self._first_iterations = {
+                weight.name: self._first_iterations.get(weight.name, self.clock.iteration)
+                for weight in plan.optimizers
+            }

@@ -1,0 +1,69 @@
+"""`model.weights`."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nntrainer_core.context import Array
+from nntrainer_core.errors import Error, suggestion
+from nntrainer_core.model.runtime import Runtime
+from nntrainer_core.tensor import Tensor
+
+
+class UnknownWeightError(Error, KeyError):
+    """It is a KeyError too, as a mapping's `get` and `in` need."""
+
+
+class Weights(Mapping[str, Array]):
+    """Weights and running statistics as "layer/name", in the order of NNTrainer's files.
+
+    Reading gives a read-only copy in the logical layout, and assigning copies in.
+    """
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def __getitem__(self, name: str) -> Array:
+        with self._runtime.entered():
+            values = self._runtime.arena.logical(self._find(name)).copy()
+        values.flags.writeable = False
+        return values
+
+    def __setitem__(self, name: str, values: ArrayLike) -> None:
+        with self._runtime.entered():
+            weight = self._find(name)
+            try:
+                array = np.asarray(values, np.float32)
+            except (TypeError, ValueError) as error:
+                raise Error(
+                    f"cannot set '{name}': it needs an array of numbers ({error})"
+                ) from None
+            if array.squeeze().shape != tuple(length for length in weight.shape if length != 1):
+                raise Error(
+                    f"cannot set '{name}': found {array.shape}, but it needs {weight.shape}"
+                )
+            self._runtime.arena.logical(weight)[...] = array.reshape(weight.shape)
+
+    def __iter__(self) -> Iterator[str]:
+        with self._runtime.entered():
+            return iter([weight.name for weight in self._runtime.plan.weights])
+
+    def __len__(self) -> int:
+        with self._runtime.entered():
+            return len(self._runtime.plan.weights)
+
+    def __contains__(self, name: object) -> bool:
+        with self._runtime.entered():
+            return str(name).lower() in self._runtime.plan.weights_by_name
+
+    def __repr__(self) -> str:
+        return f"Weights({list(self)})"
+
+    def _find(self, name: str) -> Tensor:
+        by_name = self._runtime.plan.weights_by_name
+        if str(name).lower() not in by_name:
+            raise UnknownWeightError(
+                f"there is no weight '{name}'. {suggestion(str(name), by_name)}"
+            )
+        return by_name[name.lower()]
