@@ -1,0 +1,40 @@
+from typing import Literal
+
+import nntrainer_core as nn
+from nntrainer_core import kernels
+
+
+class Activation(nn.Layer):
+    """A function of each value, or a softmax along the width. The slope of relu at 0 is 0."""
+
+    activation: Literal["none", "relu", "sigmoid", "tanh", "softmax"] = nn.prop(
+        help="The function."
+    )
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        ctx.set_output(ctx.input_shape)
+        ctx.declare(
+            layout="nchw" if self.activation == "softmax" else "any",
+            view=self.activation == "none",
+            derivative_reads=["output"],
+            in_place=True,
+            derivative_in_place=True,
+            independent_samples=True,
+        )
+
+    def forward(self, ctx: nn.RunContext) -> None:
+        if self.activation == "none":
+            kernels.copy(ctx.input, ctx.output, threads=ctx.threads)
+        elif self.activation == "softmax":
+            kernels.softmax_forward(ctx.input, ctx.output, threads=ctx.threads)
+        else:
+            kernels.activation_forward(self.activation, ctx.input, ctx.output, threads=ctx.threads)
+
+    def calc_derivative(self, ctx: nn.RunContext) -> None:
+        y, dy, dx = ctx.output, ctx.output_grad, ctx.input_grad
+        if self.activation == "none":
+            kernels.copy(dy, dx, threads=ctx.threads)
+        elif self.activation == "softmax":
+            kernels.softmax_derivative(y, dy, dx, threads=ctx.threads)
+        else:
+            kernels.activation_derivative(self.activation, y, dy, dx, threads=ctx.threads)

@@ -1,0 +1,94 @@
+import math
+
+import nntrainer_core as nn
+from nntrainer_core import kernels
+
+
+class BatchNormalization(nn.Layer):
+    """y = gamma (x - mean) / sqrt(variance + epsilon) + beta (Ioffe and Szegedy, 2015).
+
+    Training takes the mean and the biased variance over all axes but `axis`, and moves the moving
+    ones towards them. Inference uses the moving ones, and so does a frozen layer, which leaves
+    them alone. Weights, as long as the axis: `moving_mean`, `moving_variance`, `gamma`, `beta`.
+    """
+
+    axis: int | None = nn.prop(
+        default=None, at_least=1, at_most=3, help="By default 1, or 3 if there is one channel."
+    )
+    epsilon: float = nn.prop(default=1e-3, above=0, help="Added to the variance.")
+    momentum: float = nn.prop(
+        default=0.99, above=0, below=1, help="The share of the moving statistics that a step keeps."
+    )
+    moving_mean_initializer: nn.InitializerName = "zeros"
+    moving_variance_initializer: nn.InitializerName = "ones"
+    gamma_initializer: nn.InitializerName = "ones"
+    beta_initializer: nn.InitializerName = "zeros"
+    weight_decay: float = nn.prop(
+        default=0.0, at_least=0, help="Adds this times gamma to its gradient."
+    )
+    bias_decay: float = nn.prop(default=0.0, at_least=0, help="The same for beta.")
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        shape = ctx.input_shape
+        axis = self.axis or (1 if shape.channel > 1 else 3)
+        length = shape[axis]
+        # Kernels see (outer, length, inner). NHWC makes the channels innermost, their fast case.
+        self._axes = (-1, length, shape.width if axis == 2 else 1)
+        outer = math.prod(shape) // (length * self._axes[2])
+
+        ctx.set_output(shape)
+        ctx.request_state("moving_mean", (length,), init=self.moving_mean_initializer)
+        ctx.request_state("moving_variance", (length,), init=self.moving_variance_initializer)
+        ctx.request_weight("gamma", (length,), init=self.gamma_initializer, decay=self.weight_decay)
+        ctx.request_weight("beta", (length,), init=self.beta_initializer, decay=self.bias_decay)
+        ctx.request_scratch(kernels.batch_norm_scratch_bytes((outer, *self._axes[1:]), ctx.threads))
+        if ctx.training:
+            ctx.request_tensor("mean", (length,))
+            ctx.request_tensor("variance", (length,))
+        reads = ["input", "weights"] if ctx.training else ["weights"]
+        ctx.declare(
+            layout="nhwc" if axis == 1 else "nchw",
+            gradient_reads=reads,
+            derivative_reads=reads,
+            in_place=True,
+            derivative_in_place=True,
+            independent_samples=not ctx.training,
+        )
+
+    def forward(self, ctx: nn.RunContext) -> None:
+        x, y = ctx.input.reshape(self._axes), ctx.output.reshape(self._axes)
+        mean, variance = ctx.states["moving_mean"], ctx.states["moving_variance"]
+        if ctx.training:
+            batch_mean, batch_variance = ctx.tensors["mean"], ctx.tensors["variance"]
+            kernels.batch_norm_statistics(
+                x, batch_mean, batch_variance, ctx.scratch, threads=ctx.threads
+            )
+            kernels.moving_average(mean, batch_mean, self.momentum)
+            kernels.moving_average(variance, batch_variance, self.momentum)
+            mean, variance = batch_mean, batch_variance
+        gamma, beta = ctx.weights["gamma"], ctx.weights["beta"]
+        kernels.batch_norm_forward(
+            x, mean, variance, gamma, beta, self.epsilon, y, ctx.scratch, threads=ctx.threads
+        )
+
+    def backward(self, ctx: nn.RunContext) -> None:
+        dy, gamma = ctx.output_grad.reshape(self._axes), ctx.weights["gamma"]
+        if not ctx.training:
+            variance, dx = ctx.states["moving_variance"], ctx.input_grad.reshape(self._axes)
+            kernels.batch_norm_frozen_derivative(
+                dy, variance, gamma, self.epsilon, dx, ctx.scratch, threads=ctx.threads
+            )
+            return
+        kernels.batch_norm_backward(
+            ctx.input.reshape(self._axes),
+            dy,
+            ctx.tensors["mean"],
+            ctx.tensors["variance"],
+            gamma,
+            self.epsilon,
+            None if ctx.input_grad is None else ctx.input_grad.reshape(self._axes),
+            ctx.grads["gamma"],
+            ctx.grads["beta"],
+            ctx.scratch,
+            threads=ctx.threads,
+        )

@@ -1,0 +1,46 @@
+import math
+
+import nntrainer_core as nn
+from nntrainer_core import kernels
+from nntrainer_plugins.layers.passing import PassingLayer
+
+
+class Input(PassingLayer):
+    """Where data enters the model. It can rescale the data, which then has no derivative."""
+
+    normalization: bool = nn.prop(
+        default=False, help="(x - min) / (max - min), over the whole batch; zeros if constant."
+    )
+    standardization: bool = nn.prop(
+        default=False, help="After that, (x - mean) / d for each sample; zeros if constant."
+    )
+    unit_variance: bool = nn.prop(
+        default=False,
+        help="Make d the standard deviation. NNTrainer's d, on which its trained weights depend, "
+        "is smaller by the root of the sample's size.",
+    )
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        ctx.set_outputs(ctx.input_shapes)
+        rescales = self.normalization or self.standardization
+        if rescales and ctx.needs_derivative:
+            raise nn.Error(
+                "it has no derivative, so it cannot follow a trainable layer",
+                key="normalization" if self.normalization else "standardization",
+            )
+        ctx.declare(
+            view=not rescales,
+            in_place=True,
+            derivative_reads=[],
+            independent_samples=not self.normalization,
+        )
+
+    def forward(self, ctx: nn.RunContext) -> None:
+        super().forward(ctx)
+        for y in ctx.outputs:
+            if self.normalization:
+                kernels.normalize_range(y, y, threads=ctx.threads)
+            if self.standardization:
+                size = y[0].size
+                factor = math.sqrt(size) if self.unit_variance else size
+                kernels.standardize(y, y, factor, threads=ctx.threads)

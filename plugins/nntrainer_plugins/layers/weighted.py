@@ -1,0 +1,38 @@
+"""The properties that layers with a weight and a bias share."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import nntrainer_core as nn
+
+
+class WeightedLayer(nn.Layer):
+    weight_initializer: nn.InitializerName = nn.prop(
+        default="xavier_uniform", help="How the weights start."
+    )
+    bias_initializer: nn.InitializerName = nn.prop(default="zeros", help="How the bias starts.")
+    weight_regularizer: Literal["none", "l2norm"] = nn.prop(
+        default="none", help="l2norm adds c / 2 * sum(w^2) to the loss, leaving out the bias."
+    )
+    weight_regularizer_constant: float = nn.prop(default=1.0, at_least=0, help="That c.")
+    weight_decay: float = nn.prop(
+        default=0.0, at_least=0, help="Adds this times the weight to its gradient."
+    )
+    bias_decay: float = nn.prop(default=0.0, at_least=0, help="The same for the bias.")
+    disable_bias: bool = nn.prop(default=False, help="Leave out the bias.")
+
+    def request_weight(
+        self,
+        ctx: nn.InitContext,
+        name: str,
+        shape: Sequence[int],
+        order: Sequence[int] | None = None,
+    ) -> None:
+        l2 = self.weight_regularizer_constant if self.weight_regularizer == "l2norm" else 0.0
+        ctx.request_weight(
+            name, shape, init=self.weight_initializer, order=order, l2=l2, decay=self.weight_decay
+        )
+
+    def request_bias(self, ctx: nn.InitContext, length: int, name: str = "bias") -> None:
+        if not self.disable_bias:
+            ctx.request_weight(name, (length,), init=self.bias_initializer, decay=self.bias_decay)

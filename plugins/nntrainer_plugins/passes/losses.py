@@ -1,0 +1,64 @@
+"""`loss=` becomes nodes, and a loss that takes logits gets its probabilities beside it."""
+
+from dataclasses import replace
+from itertools import count
+
+import nntrainer_core as nn
+from nntrainer_plugins.layers.activation import Activation
+from nntrainer_plugins.passes.inline import follower
+
+
+def attach_losses(graph: nn.Graph, description: nn.Description, app: nn.AppContext) -> nn.Graph:
+    nodes: list[nn.Node] = []
+    counter = count()
+    ends = {node.name for node in graph.terminals if not node.is_loss}
+    for node in graph.nodes:
+        nodes.append(node)
+        if node.name in ends and description.loss not in (None, "none"):
+            loss = _loss_for(node, description, app)
+            names = (f"{app.name_of(type(loss)).rpartition(':')[2]}{i}" for i in counter)
+            name, output = next(n for n in names if n not in graph), nn.Connection(node.name)
+            if loss.logits_of and loss.logits_of == _activation(node) and node.inputs:
+                nodes.append(nn.Node(name, loss, node.inputs, node.section, prediction=output))
+            else:
+                nodes.append(nn.Node(name, loss, (output,), node.section))
+
+    completed: list[nn.Node] = []
+    for node in nodes:
+        if isinstance(node.layer, nn.Loss):
+            if not node.inputs:
+                raise nn.Error("a loss needs a layer to read", key="input_layers", place=node.place)
+            if node.layer.logits_of and node.prediction is None:
+                name, layer = follower(node, app, "activation", activation=node.layer.logits_of)
+                completed.append(nn.Node(name, layer, node.inputs[:1], node.section))
+                node = replace(node, prediction=nn.Connection(name))
+        completed.append(node)
+
+    # A loss has no output of its own, so whatever reads one gets its prediction.
+    moves: dict[nn.Connection, nn.Connection] = {}
+    for node in completed:
+        if node.is_loss:
+            prediction = node.prediction or node.inputs[0]
+            moves[nn.Connection(node.name)] = moves.get(prediction, prediction)
+    return nn.Graph(node.rewired(moves) for node in completed)
+
+
+def _loss_for(end: nn.Node, description: nn.Description, app: nn.AppContext) -> nn.Loss:
+    loss, place = description.loss, nn.place_of(description.settings) or nn.Place()
+    if isinstance(loss, nn.Loss):
+        return loss
+    with nn.located(place, "loss"):
+        if loss == "cross":
+            if _activation(end) not in ("softmax", "sigmoid"):
+                raise nn.Error(
+                    f"'cross' needs the model to end in softmax or sigmoid, but '{end.section}' "
+                    "does not. Give it activation = softmax, or use cross_softmax for logits."
+                )
+            loss = f"nntrainer-core:cross_{_activation(end)}"
+        created = app.create(nn.Loss, str(loss))
+    nn.set_place(created, replace(place, line=place.key_lines.get("loss", place.line)))
+    return created
+
+
+def _activation(node: nn.Node) -> str | None:
+    return node.layer.activation if type(node.layer) is Activation else None
