@@ -1,0 +1,33 @@
+# Each target makes the environment that it needs.
+PYTHON ?= python3
+VENV := .venv
+PY := $(VENV)/bin/python
+ENV := $(VENV)/.installed
+C_SOURCES := $(shell find nntrainer_core/kernels -name '*.[ch]')
+
+.PHONY: test lint format clean
+.DEFAULT_GOAL := test
+
+$(ENV): pyproject.toml setup.py $(C_SOURCES)
+	test -x $(PY) || $(PYTHON) -m venv $(VENV)
+	$(PY) -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+test: lint
+	$(PY) -m pytest
+
+lint: $(ENV)
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+format: $(ENV)
+	$(VENV)/bin/ruff check --select I --fix .
+	$(VENV)/bin/ruff format .
+
+clean:
+	rm -rf $(VENV) build *.egg-info
+	find nntrainer_core -name '*.so' -delete
+
+include kernels.mk examples/examples.mk bench/bench.mk
