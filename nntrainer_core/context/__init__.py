@@ -1,5 +1,6 @@
 """What a plugin sees: base classes, typed properties, and the contexts of its methods."""
 
+from nntrainer_core.context.arrays import Array, ArrayDict, ArrayTuple, Unavailable
 from nntrainer_core.context.batch import Batch, input_samples, label_samples, per_port
 from nntrainer_core.context.contract import Contract, Declarations, Lifespan, Phase, Port
 from nntrainer_core.context.init_context import InitContext
@@ -23,11 +24,13 @@ from nntrainer_core.context.plugin import (
 from nntrainer_core.context.producer import DataContext, Producer
 from nntrainer_core.context.properties import Property, prop
 from nntrainer_core.context.randomness import random_key
-from nntrainer_core.context.run_context import Array, Clock, RunContext, Unavailable
+from nntrainer_core.context.run_context import Clock, RunContext
 
 __all__ = [
     "API_VERSION",
     "Array",
+    "ArrayDict",
+    "ArrayTuple",
     "Batch",
     "Clock",
     "Configurable",

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nntrainer_core.context.arrays import Array
 from nntrainer_core.context.contract import Port
-from nntrainer_core.context.run_context import Array
 from nntrainer_core.errors import Error
 
 

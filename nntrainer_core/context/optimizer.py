@@ -7,10 +7,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nntrainer_core.context.arrays import Array, ArrayDict, HoldsArrays
 from nntrainer_core.context.init_context import check_new_name, checked_dtype
 from nntrainer_core.context.plugin import Plugin
 from nntrainer_core.context.properties import prop
-from nntrainer_core.context.run_context import Array, Clock
+from nntrainer_core.context.run_context import Clock
 from nntrainer_core.errors import Error
 from nntrainer_core.tensor import Tensor, TensorKind, checked_axes, initializer
 
@@ -65,16 +66,16 @@ class OptimizerInitContext:
         self.elementwise = elementwise
 
 
-@dataclass(slots=True, frozen=True, kw_only=True, eq=False, repr=False)
-class UpdateContext:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class UpdateContext(HoldsArrays):
     """The arrays of one weight's update. `grad` may be overwritten."""
 
     name: str
     threads: int
     weight: Array
     grad: Array
-    states: dict[str, Array]
-    tensors: dict[str, Array]
+    states: ArrayDict
+    tensors: ArrayDict
     _clock: Clock
     _first_iteration: int
 

@@ -3,10 +3,9 @@
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import MISSING
 from typing import Any, ClassVar, Self
 
-from nntrainer_core.context.properties import Options, Property, collect_properties
+from nntrainer_core.context.properties import REQUIRED, Options, Property, collect_properties
 from nntrainer_core.errors import Error, Place, located, suggestion
 
 API_VERSION = 1
@@ -26,7 +25,7 @@ class Configurable:
         super().__init_subclass__()
         cls._options = {k: v for k, v in vars(cls).items() if isinstance(v, Options)}
         for name, options in cls._options.items():
-            if options.default is MISSING and not any(hasattr(b, name) for b in cls.__bases__):
+            if options.default is REQUIRED and not any(hasattr(b, name) for b in cls.__bases__):
                 delattr(cls, name)
             else:
                 setattr(cls, name, options.default)

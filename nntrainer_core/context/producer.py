@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from nntrainer_core.context.arrays import Array
 from nntrainer_core.context.batch import Batch
 from nntrainer_core.context.contract import Port
 from nntrainer_core.context.plugin import Plugin
-from nntrainer_core.context.run_context import Array
 from nntrainer_core.errors import Error
 
 

@@ -2,11 +2,13 @@
 
 import operator
 import typing
-from dataclasses import MISSING, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from nntrainer_core.context.values import ValueType, shown, value_type
 from nntrainer_core.errors import Error
+
+REQUIRED: Any = object()  # the default of a property that has none
 
 _COMPARISONS = {
     "at least": operator.ge,
@@ -18,14 +20,14 @@ _COMPARISONS = {
 
 @dataclass(frozen=True)
 class Options:
-    default: Any = MISSING
+    default: Any = REQUIRED
     help: str = ""
     bounds: tuple[tuple[str, float], ...] = ()
 
 
 def prop(
     *,
-    default: Any = MISSING,
+    default: Any = REQUIRED,
     help: str = "",
     at_least: float | None = None,
     above: float | None = None,
@@ -51,7 +53,7 @@ class Property:
 
     @property
     def required(self) -> bool:
-        return self.options.default is MISSING
+        return self.options.default is REQUIRED
 
     @property
     def help(self) -> str:
@@ -103,7 +105,7 @@ def collect_properties(cls: type) -> dict[str, Property]:
         owner = next(base for base in cls.__mro__ if name in _own_annotations(base))
         given = (vars(base).get("_options", {}).get(name) for base in cls.__mro__)
         declared = next(filter(None, given), Options())
-        options = Options(getattr(cls, name, MISSING), declared.help, declared.bounds)
+        options = Options(getattr(cls, name, REQUIRED), declared.help, declared.bounds)
         properties[name] = Property(name, owner, kind, options)
     return properties
 

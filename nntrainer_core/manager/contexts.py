@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nntrainer_core.context import Array, Clock, RunContext, Unavailable, UpdateContext
+from nntrainer_core.context import (
+    Array,
+    ArrayDict,
+    ArrayTuple,
+    Clock,
+    RunContext,
+    Unavailable,
+    UpdateContext,
+)
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.schedule import Mode, Role, Step
 from nntrainer_core.tensor import Shape, TensorKind
@@ -46,8 +54,9 @@ class Binding:
         def get(kind: str, key: int | str) -> Any:
             if (kind, key) in arrays:
                 return arrays[kind, key]
-            undeclared = kind in ("input", "output", "weight")
-            why = "which ctx.declare left out of its reads" if undeclared else "which it has not"
+            why = "which that phase does not have"
+            if kind in ("input", "output", "weight") and step.operation != "forward":
+                why = "which ctx.declare left out of its reads"
             return Unavailable(f"{method} used the {kind} {key!r}, {why}")
 
         def batch(kind: str, index: int, shape: Shape) -> Any:
@@ -57,8 +66,8 @@ class Binding:
                 None if kind == "input_grad" and step.operation != "forward" else get(kind, index)
             )
 
-        def batches(kind: str, shapes: tuple[Shape, ...]) -> tuple[Any, ...]:
-            return tuple(batch(kind, i, shape) for i, shape in enumerate(shapes))
+        def batches(kind: str, shapes: tuple[Shape, ...]) -> ArrayTuple:
+            return ArrayTuple(batch(kind, i, shape) for i, shape in enumerate(shapes))
 
         def at_hand(shapes: Any) -> tuple[Shape, ...]:
             return tuple(shape.replace(batch=self.samples) for shape in shapes)
@@ -66,6 +75,15 @@ class Binding:
         input_shapes, output_shapes = at_hand(final.input_shapes), at_hand(contract.output_shapes)
         kinds = {name: request.tensor.kind for name, request in contract.weights.items()}
         weights = [name for name, kind in kinds.items() if kind is TensorKind.WEIGHT]
+        held = {
+            "input": batches("input", input_shapes),
+            "output": batches("output", output_shapes),
+            "input_grad": batches("input_grad", input_shapes),
+            "output_grad": batches("output_grad", output_shapes),
+            "label": batches("label", at_hand(port.shape for port in contract.labels)),
+        }
+        forms: dict[str, Any] = {f"{kind}s": each for kind, each in held.items()}
+        forms |= {kind: each[0] if each else get(kind, 0) for kind, each in held.items()}
         return RunContext(
             name=step.node,
             training=final.training,
@@ -73,16 +91,12 @@ class Binding:
             layout=final.layout,
             input_shapes=input_shapes,
             output_shapes=output_shapes,
-            inputs=batches("input", input_shapes),
-            outputs=batches("output", output_shapes),
-            input_grads=batches("input_grad", input_shapes),
-            output_grads=batches("output_grad", output_shapes),
-            labels=batches("label", at_hand(port.shape for port in contract.labels)),
+            **forms,
             loss=get("loss", 0),
-            weights={name: get("weight", name) for name in weights},
-            grads={name: arrays.get(("grad", name)) for name in weights},
-            states={name: get("state", name) for name in kinds if name not in weights},
-            tensors={name: get("tensor", name) for name in contract.tensors},
+            weights=ArrayDict({name: get("weight", name) for name in weights}),
+            grads=ArrayDict({name: arrays.get(("grad", name)) for name in weights}),
+            states=ArrayDict({name: get("state", name) for name in kinds if name not in weights}),
+            tensors=ArrayDict({name: get("tensor", name) for name in contract.tensors}),
             scratch=arrays.get(("scratch", 0), self.arena.bytes[:0]),
             first_sample=0,
             _clock=self.clock,
@@ -101,8 +115,8 @@ class Binding:
             threads=self.arena.plan.threads,
             weight=arrays["weight"][0],
             grad=arrays["grad"][0],
-            states=arrays["state"],
-            tensors=arrays["tensor"],
+            states=ArrayDict(arrays["state"]),
+            tensors=ArrayDict(arrays["tensor"]),
             _clock=self.clock,
             _first_iteration=self.first_iterations[weight.name],
         )

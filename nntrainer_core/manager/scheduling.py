@@ -59,7 +59,8 @@ def make_schedule(
 
 
 def _loss_steps(network: Network, forward: ForwardSteps) -> list[Step]:
-    steps, factors = [], []
+    steps: list[Step] = []
+    factors: list[float] = []
     reads: dict[Role, Tensor] = {("loss", i): loss for i, loss in enumerate(forward.losses)}
     reads |= {("state", i): following for i, (_, following) in enumerate(forward.new_states)}
     for final in network.nodes.values():

@@ -13,7 +13,7 @@ def validate_layout(buffers: Sequence[Buffer], offsets: Sequence[int]) -> None:
     """Raise an `Error` that names the buffers at fault, unless the layout is safe to run."""
     if len(offsets) != len(buffers):
         raise Error(f"the layout has {len(offsets)} offsets for {len(buffers)} buffers")
-    events = []
+    events: list[tuple[int, bool, int]] = []
     for i, (buffer, offset) in enumerate(zip(buffers, offsets, strict=True)):
         if not isinstance(offset, Integral) or offset < 0 or offset % ALIGNMENT_BYTES:
             raise Error(

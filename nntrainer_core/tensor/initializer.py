@@ -56,8 +56,8 @@ def initializer(init: str | float, shape: tuple[int, ...]) -> Initializer:
 
 def _fans(shape: tuple[int, ...]) -> tuple[int, int]:
     """NNTrainer's rule: a vector, a matrix (in, out), or filters (out, in, height, width)."""
-    *leading, channel, height, width = (1, 1, 1, 1, *shape)
-    count = math.prod(leading)
+    axes = [1, 1, 1, *shape]
+    count, (channel, height, width) = math.prod(axes[:-3]), axes[-3:]
     if count * channel * height == 1:
         return width, width
     if count * channel == 1:
