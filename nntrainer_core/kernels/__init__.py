@@ -1,0 +1,120 @@
+"""The C kernels, as functions on NumPy arrays. Provisional; docs/kernels.md is the manual.
+
+Arrays are C-contiguous float32 unless a function says otherwise. Results go into arrays that the
+caller gives, which are overwritten without being read, and may overlap an input only where that
+is stated. Scratch is a uint8 array with any contents. A bad argument raises `Error` before any C
+runs. For one instruction set and one `threads`, a call gives the same bits every time.
+"""
+
+from nntrainer_core.kernels._activations import (
+    ACTIVATIONS,
+    activation_derivative,
+    activation_forward,
+    softmax_derivative,
+    softmax_forward,
+)
+from nntrainer_core.kernels._arrays import (
+    add,
+    axpy,
+    copy,
+    fill,
+    moving_average,
+    normalize_range,
+    scale,
+    standardize,
+    sum_squares,
+)
+from nntrainer_core.kernels._batch_norm import (
+    batch_norm_backward,
+    batch_norm_forward,
+    batch_norm_frozen_derivative,
+    batch_norm_scratch_bytes,
+    batch_norm_statistics,
+)
+from nntrainer_core.kernels._convolution import (
+    conv2d_derivative,
+    conv2d_forward,
+    conv2d_gradient,
+    conv2d_scratch_bytes,
+)
+from nntrainer_core.kernels._losses import (
+    cross_sigmoid_derivative,
+    cross_sigmoid_forward,
+    cross_softmax_derivative,
+    cross_softmax_forward,
+    mse_derivative,
+    mse_forward,
+)
+from nntrainer_core.kernels._machine import (
+    MAX_THREADS,
+    available_isas,
+    default_threads,
+    isa,
+    use_isa,
+)
+from nntrainer_core.kernels._matrices import column_sums, gemm, gemm_scratch_bytes, transpose
+from nntrainer_core.kernels._optimizers import adam_update, sgd_update
+from nntrainer_core.kernels._pooling import (
+    average_pool_derivative,
+    average_pool_forward,
+    global_max_derivative,
+    max_pool_derivative,
+    max_pool_forward,
+    max_pool_index_dtype,
+)
+from nntrainer_core.kernels._random import dropout, random_normal, random_uniform, shuffled_indices
+from nntrainer_core.kernels._window import Window
+
+__all__ = [
+    "ACTIVATIONS",
+    "MAX_THREADS",
+    "Window",
+    "activation_derivative",
+    "activation_forward",
+    "adam_update",
+    "add",
+    "available_isas",
+    "average_pool_derivative",
+    "average_pool_forward",
+    "axpy",
+    "batch_norm_backward",
+    "batch_norm_forward",
+    "batch_norm_frozen_derivative",
+    "batch_norm_scratch_bytes",
+    "batch_norm_statistics",
+    "column_sums",
+    "conv2d_derivative",
+    "conv2d_forward",
+    "conv2d_gradient",
+    "conv2d_scratch_bytes",
+    "copy",
+    "cross_sigmoid_derivative",
+    "cross_sigmoid_forward",
+    "cross_softmax_derivative",
+    "cross_softmax_forward",
+    "default_threads",
+    "dropout",
+    "fill",
+    "gemm",
+    "gemm_scratch_bytes",
+    "global_max_derivative",
+    "isa",
+    "max_pool_derivative",
+    "max_pool_forward",
+    "max_pool_index_dtype",
+    "moving_average",
+    "mse_derivative",
+    "mse_forward",
+    "normalize_range",
+    "random_normal",
+    "random_uniform",
+    "scale",
+    "sgd_update",
+    "shuffled_indices",
+    "softmax_derivative",
+    "softmax_forward",
+    "standardize",
+    "sum_squares",
+    "transpose",
+    "use_isa",
+]

@@ -1,0 +1,118 @@
+"""Cross-correlation of (B, H, W, C) images with (height, width, C, F) filters, zero-padded."""
+
+import math
+from functools import lru_cache
+from typing import Literal, TypeAlias
+
+from nntrainer_core.errors import Error
+from nntrainer_core.kernels._call import NULL, Array, Call, Shape, check_sizes, check_threads
+from nntrainer_core.kernels._native import lib
+from nntrainer_core.kernels._window import Geometry, Window, slide
+
+Phase: TypeAlias = Literal["forward", "derivative", "gradient"]
+
+
+@lru_cache(maxsize=512)
+def _describe(
+    phase: Phase, x_shape: Shape, filter_count: int, window: Window, threads: int
+) -> tuple[Geometry, Shape, Shape, int]:
+    """The geometry, the shapes of the filters and of the output, and the scratch in bytes."""
+    geometry, positions = slide(f"conv2d_{phase}", window, x_shape)
+    channels, taps, pixels = x_shape[3], math.prod(window.size), math.prod(positions)
+    if phase == "forward":
+        size, product = lib.nnk_conv_scratch_bytes, (pixels, filter_count, taps * channels)
+    elif phase == "derivative":
+        in_pixels = math.prod(x_shape[:3])
+        size, product = lib.nnk_conv_scratch_bytes, (in_pixels, channels, taps * filter_count)
+    else:
+        size, product = lib.nnk_gemm_scratch_bytes, (taps * channels, filter_count, pixels)
+    scratch_bytes = size(*check_sizes(f"conv2d_{phase}", product, 3), threads)
+    filter_shape = (*window.size, channels, filter_count)
+    return geometry, filter_shape, (*positions, filter_count), scratch_bytes
+
+
+def conv2d_scratch_bytes(
+    phase: Phase, x_shape: Shape, filter_count: int, window: Window, threads: int
+) -> int:
+    """Enough for one phase on images of `x_shape`, or on any smaller batch of them."""
+    name = "conv2d_scratch_bytes"
+    if phase not in ("forward", "derivative", "gradient"):
+        raise Error(f"{name}: phase is {phase!r}, but must be forward, derivative or gradient")
+    sizes = check_sizes(name, (*x_shape, filter_count), 5)
+    return _describe(phase, sizes[:4], sizes[4], window, check_threads(name, threads))[3]
+
+
+def conv2d_forward(
+    x: Array,
+    filters: Array,
+    bias: Array | None,
+    out: Array,
+    window: Window,
+    scratch: Array,
+    *,
+    threads: int = 1,
+) -> None:
+    """out[b, p, f] = bias[f] + Σ x[b, p stride + tap dilation - padding, c] filters[tap, c, f]"""
+    call = Call("conv2d_forward", threads)
+    count = call.shape("filters", filters, 4)[3]
+    geometry, filter_shape, out_shape, scratch_bytes = _describe(
+        "forward", call.shape("x", x, 4), count, window, threads
+    )
+    call.run(
+        "conv2d_forward",
+        x=call.reads("x", x),
+        filters=call.reads("filters", filters, filter_shape),
+        bias=NULL if bias is None else call.reads("bias", bias, count),
+        out=call.writes("out", out, out_shape),
+        scratch=call.scratch(scratch, scratch_bytes),
+        shape=geometry,
+        filter_count=count,
+    )
+
+
+def conv2d_derivative(
+    dy: Array, filters: Array, dx: Array, window: Window, scratch: Array, *, threads: int = 1
+) -> None:
+    """The derivative by the images. Cells that no window reads get zero."""
+    call = Call("conv2d_derivative", threads)
+    count = call.shape("filters", filters, 4)[3]
+    geometry, filter_shape, out_shape, scratch_bytes = _describe(
+        "derivative", call.shape("dx", dx, 4), count, window, threads
+    )
+    call.run(
+        "conv2d_derivative",
+        dy=call.reads("dy", dy, out_shape),
+        filters=call.reads("filters", filters, filter_shape),
+        out=call.writes("dx", dx),
+        scratch=call.scratch(scratch, scratch_bytes),
+        shape=geometry,
+        filter_count=count,
+    )
+
+
+def conv2d_gradient(
+    x: Array,
+    dy: Array,
+    dfilters: Array,
+    dbias: Array | None,
+    window: Window,
+    scratch: Array,
+    *,
+    threads: int = 1,
+) -> None:
+    """The gradients of the filters and the bias, summed over the batch."""
+    call = Call("conv2d_gradient", threads)
+    count = call.shape("dfilters", dfilters, 4)[3]
+    geometry, filter_shape, out_shape, scratch_bytes = _describe(
+        "gradient", call.shape("x", x, 4), count, window, threads
+    )
+    call.run(
+        "conv2d_gradient",
+        x=call.reads("x", x),
+        dy=call.reads("dy", dy, out_shape),
+        out=call.writes("dfilters", dfilters, filter_shape),
+        dbias=NULL if dbias is None else call.writes("dbias", dbias, count),
+        scratch=call.scratch(scratch, scratch_bytes),
+        shape=geometry,
+        filter_count=count,
+    )

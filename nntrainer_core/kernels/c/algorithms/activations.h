@@ -1,0 +1,91 @@
+/* Activations. Each derivative is taken from the output, so the input need not be kept. */
+
+INLINE floats activate(enum nnk_activation_kind kind, floats x) {
+    switch (kind) {
+    case NNK_RELU: return keep(~(x <= 0.0f), x); /* Not x > 0, which would turn NaN into 0. */
+    case NNK_SIGMOID: return sigmoid(x);
+    case NNK_TANH: return hyperbolic_tangent(x);
+    }
+    return x;
+}
+
+INLINE floats chain(enum nnk_activation_kind kind, floats y, floats dy) {
+    switch (kind) {
+    case NNK_RELU: return keep(~(y <= 0.0f), dy);
+    case NNK_SIGMOID: return dy * y * (1.0f - y);
+    case NNK_TANH: return dy * (1.0f - y) * (1.0f + y);
+    }
+    return dy;
+}
+
+static void activate_range(const void *arguments, size_t begin, size_t end) {
+    const struct nnk_activation a = *(const struct nnk_activation *)arguments;
+    for (size_t i = begin; i < end; i += LANES)
+        store_up_to(a.out + i, activate(a.kind, load_up_to(a.x + i, end - i)), end - i);
+}
+
+static void activation_forward(const void *arguments) {
+    const struct nnk_activation *a = arguments;
+    nnk_parallel_for(activate_range, a, a->count, a->kind == NNK_RELU ? 1 : 4, a->threads);
+}
+
+static void chain_range(const void *arguments, size_t begin, size_t end) {
+    const struct nnk_activation a = *(const struct nnk_activation *)arguments;
+    for (size_t i = begin; i < end; i += LANES) {
+        floats y = load_up_to(a.x + i, end - i), dy = load_up_to(a.dy + i, end - i);
+        store_up_to(a.out + i, chain(a.kind, y, dy), end - i);
+    }
+}
+
+static void activation_derivative(const void *arguments) {
+    const struct nnk_activation *a = arguments;
+    nnk_parallel_for(chain_range, a, a->count, 1, a->threads);
+}
+
+/* Returns the sum of e^(x - shift) over a row, and stores the terms unless out is NULL. */
+static double exponentiate_row(const float *x, size_t width, float shift, float *out) {
+    struct total sum = {0};
+    for (size_t i = 0; i < width; i += LANES) {
+        floats e = exponential(pad(load_up_to(x + i, width - i) - shift, width - i, -INFINITY));
+        if (out) store_up_to(out + i, e, width - i);
+        total_add(&sum, e);
+    }
+    return total_value(&sum);
+}
+
+static void softmax_rows(const void *arguments, size_t begin, size_t end) {
+    const struct nnk_rows *a = arguments;
+    for (size_t row = begin; row < end; row++) {
+        const float *x = a->x + row * a->width;
+        float *out = a->out + row * a->width;
+        double sum = exponentiate_row(x, a->width, largest(x, a->width, 1), out);
+        scale_range(&(struct nnk_elementwise){.x = out, .out = out, .alpha = (float)(1 / sum)}, 0,
+                    a->width);
+    }
+}
+
+static void softmax_forward(const void *arguments) {
+    const struct nnk_rows *a = arguments;
+    nnk_parallel_for(softmax_rows, a, a->rows, 6 * a->width, a->threads);
+}
+
+/* dx = y (dy - sum(y dy)) */
+static void softmax_derivative_rows(const void *arguments, size_t begin, size_t end) {
+    const struct nnk_rows a = *(const struct nnk_rows *)arguments;
+    for (size_t row = begin; row < end; row++) {
+        size_t first = row * a.width, last = first + a.width;
+        struct total products = {0};
+        for (size_t i = first; i < last; i += LANES)
+            total_add(&products, load_up_to(a.x + i, last - i) * load_up_to(a.dy + i, last - i));
+        float mean = (float)total_value(&products);
+        for (size_t i = first; i < last; i += LANES) {
+            floats y = load_up_to(a.x + i, last - i), dy = load_up_to(a.dy + i, last - i);
+            store_up_to(a.out + i, y * (dy - mean), last - i);
+        }
+    }
+}
+
+static void softmax_derivative(const void *arguments) {
+    const struct nnk_rows *a = arguments;
+    nnk_parallel_for(softmax_derivative_rows, a, a->rows, 2 * a->width, a->threads);
+}

@@ -1,0 +1,102 @@
+/* What every file of the library shares: the list of kernels, the thread pool, small arithmetic. */
+#ifndef NNK_INTERNAL_H
+#define NNK_INTERNAL_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "kernels.h"
+
+/* X(kernel, its argument struct). Every instruction set, "plain" too, defines all of them. */
+#define NNK_KERNELS(X)                              \
+    X(copy, nnk_copy)                               \
+    X(fill, nnk_elementwise)                        \
+    X(scale, nnk_elementwise)                       \
+    X(combine, nnk_elementwise)                     \
+    X(sum_squares, nnk_elementwise)                 \
+    X(normalize_range, nnk_elementwise)             \
+    X(standardize, nnk_rows)                        \
+    X(column_sums, nnk_rows)                        \
+    X(transpose, nnk_transpose)                     \
+    X(gemm, nnk_gemm)                               \
+    X(conv2d_forward, nnk_conv)                     \
+    X(conv2d_derivative, nnk_conv)                  \
+    X(conv2d_gradient, nnk_conv)                    \
+    X(max_pool_forward, nnk_pooling)                \
+    X(max_pool_derivative, nnk_pooling)             \
+    X(average_pool_forward, nnk_pooling)            \
+    X(average_pool_derivative, nnk_pooling)         \
+    X(global_max_derivative, nnk_pooling)           \
+    X(batch_norm_statistics, nnk_batch_norm)        \
+    X(batch_norm_forward, nnk_batch_norm)           \
+    X(batch_norm_backward, nnk_batch_norm)          \
+    X(batch_norm_frozen_derivative, nnk_batch_norm) \
+    X(activation_forward, nnk_activation)           \
+    X(activation_derivative, nnk_activation)        \
+    X(softmax_forward, nnk_rows)                    \
+    X(softmax_derivative, nnk_rows)                 \
+    X(mse_forward, nnk_loss)                        \
+    X(mse_derivative, nnk_loss)                     \
+    X(cross_sigmoid_forward, nnk_loss)              \
+    X(cross_sigmoid_derivative, nnk_loss)           \
+    X(cross_softmax_forward, nnk_loss)              \
+    X(cross_softmax_derivative, nnk_loss)           \
+    X(momentum_update, nnk_momentum)                \
+    X(adam_update, nnk_adam)                        \
+    X(dropout, nnk_dropout)                         \
+    X(random_uniform, nnk_random)                   \
+    X(random_normal, nnk_random)                    \
+    X(shuffled_indices, nnk_shuffle)
+
+#define NNK_TABLE_ENTRY(kernel, arguments) kernel,
+
+#define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline))
+#define UNROLL _Pragma("GCC unroll 32")
+
+enum { LINE_BYTES = 64, LINE_FLOATS = 16 };
+
+INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+INLINE size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+INLINE size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
+INLINE size_t round_up(size_t a, size_t b) { return divide_up(a, b) * b; }
+
+INLINE void *line_aligned(void *scratch) {
+    return (char *)scratch + (-(uintptr_t)scratch & (LINE_BYTES - 1));
+}
+
+struct range {
+    size_t begin, end;
+};
+
+/* Part `part` of [0, count), cut into `parts` nearly equal ones at multiples of `unit`. */
+INLINE struct range share(size_t count, size_t unit, size_t part, size_t parts) {
+    uint64_t units = divide_up(count, unit);
+    return (struct range){smaller(count, (size_t)(units * part / parts) * unit),
+                          smaller(count, (size_t)(units * (part + 1) / parts) * unit)};
+}
+
+/* Handing a task over costs about a microsecond and moves its data to another core's cache, so a
+ * task should be worth at least this many floats of the cheapest elementwise work. */
+enum { TASK_FLOATS = 16384 };
+
+INLINE size_t task_count(double work_floats, size_t threads) {
+    double worthwhile = work_floats / TASK_FLOATS;
+    return worthwhile >= (double)threads ? threads : larger(1, (size_t)worthwhile);
+}
+
+/* Calls task(context, 0) ... task(context, tasks - 1), in any order and on any threads. */
+typedef void (*nnk_task)(const void *context, size_t index, size_t tasks);
+void nnk_parallel(nnk_task task, const void *context, size_t tasks);
+
+/* Covers [0, count) with calls of body(context, begin, end). One item is worth `cost` floats. */
+typedef void (*nnk_body)(const void *context, size_t begin, size_t end);
+void nnk_parallel_for(nnk_body body, const void *context, size_t count, size_t cost,
+                      size_t threads);
+
+/* Selects round-to-nearest with denormals flushed, and returns the state to restore. */
+uint64_t nnk_float_state_enter(void);
+void nnk_float_state_restore(uint64_t saved);
+
+#endif

@@ -1,0 +1,57 @@
+/* How kernels lay out their scratch. Nothing here depends on the instruction set. */
+#ifndef NNK_SCRATCH_H
+#define NNK_SCRATCH_H
+
+#include "internal.h"
+
+enum {
+    MAX_LANES = 16,
+    BLOCK_FLOATS = 65536, /* The packed block of B: half of a 512 KiB second-level cache. */
+    MAX_DEPTH = 576,      /* Rows of that block; a 3x3 filter over 64 channels just fits. */
+    STRIP_DEPTH = 256,    /* Its rows when A has to be copied into a strip as well. */
+    MAX_STRIP_WIDTH = 48,
+    SPLIT_MIN_DEPTH = 1024, /* Tasks may share out k when it is this long... */
+    SPLIT_MAX_FLOATS = 40960, /* ...and the result, of which each needs a copy, this small. */
+    MULTIPLY_ADDS_PER_FLOAT = 16, /* What a product does while elementwise work does one float. */
+};
+
+/* Each task of a matrix product has a block, a strip and a partial result, in that order. */
+struct product_layout {
+    size_t tasks, block_floats, strip_floats, partial_floats;
+};
+
+/* A product without `dense_result` has its rows of A read in place and its result scattered. */
+static inline struct product_layout product_layout(size_t m, size_t n, size_t k, size_t threads,
+                                                   bool dense_result) {
+    size_t width = round_up(smaller(n, BLOCK_FLOATS), MAX_LANES);
+    double work = (double)m * round_up(n, 8) * ((double)k + 8) / MULTIPLY_ADDS_PER_FLOAT;
+    struct product_layout layout = {
+        .tasks = task_count(work, threads),
+        .block_floats = smaller(BLOCK_FLOATS, width * smaller(k, MAX_DEPTH)),
+    };
+    if (!dense_result) return layout;
+    layout.strip_floats = MAX_STRIP_WIDTH * smaller(k, STRIP_DEPTH) + MAX_LANES;
+    if (layout.tasks > 1 && k >= SPLIT_MIN_DEPTH) {
+        size_t floats = smaller(m, SPLIT_MAX_FLOATS) * smaller(n, SPLIT_MAX_FLOATS);
+        layout.partial_floats = round_up(smaller(floats, SPLIT_MAX_FLOATS), LINE_FLOATS);
+    }
+    return layout;
+}
+
+static inline size_t task_floats(const struct product_layout *layout) {
+    return layout->block_floats + layout->strip_floats + layout->partial_floats;
+}
+
+/* Batch normalization has three float coefficients a channel, then two double sums a channel for
+ * each task. Each of those arrays is `pitch` long. */
+struct batch_norm_layout {
+    size_t tasks, pitch;
+};
+
+static inline struct batch_norm_layout batch_norm_layout(size_t count, size_t channels,
+                                                         size_t threads) {
+    return (struct batch_norm_layout){task_count((double)count, threads),
+                                      round_up(channels, LINE_FLOATS)};
+}
+
+#endif

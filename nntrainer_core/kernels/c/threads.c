@@ -1,0 +1,169 @@
+/* One pool of threads for all kernels.
+ *
+ * A kernel cuts its work into tasks by its arguments alone, and a task's result does not depend on
+ * who runs it. So the pool is free to do what is quickest: the caller takes any task that no worker
+ * has claimed, and a caller that finds the pool busy runs all of its own tasks itself. */
+#define _POSIX_C_SOURCE 200809L
+#define _DARWIN_C_SOURCE
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#include "internal.h"
+
+/* Long enough to bridge the Python between two kernels; waking a sleeper takes tens of
+ * microseconds, which is more than many kernels do. */
+enum { SPIN_NANOSECONDS = 200000, SPINS_PER_YIELD = 64, WORKER_STACK_BYTES = 512 * 1024 };
+
+/* Something that threads wait for: first by spinning, then asleep. */
+struct event {
+    bool (*happened)(void);
+    pthread_cond_t wake;
+    atomic_size_t sleepers;
+};
+
+static atomic_bool taken; /* Whoever sets this owns `job` and `workers` until clearing it. */
+static size_t workers;
+static struct {
+    nnk_task task;
+    const void *context;
+    size_t tasks;
+} job;
+static atomic_size_t unclaimed, unfinished;
+
+static bool has_work(void) { return unclaimed > 0; }
+static bool is_finished(void) { return unfinished == 0; }
+
+static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct event work = {has_work, PTHREAD_COND_INITIALIZER, 0};
+static struct event finish = {is_finished, PTHREAD_COND_INITIALIZER, 0};
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static bool spin_for(const struct event *event) {
+    for (int i = 0; i < SPINS_PER_YIELD; i++) {
+        if (event->happened()) return true;
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("yield");
+#endif
+    }
+    return false;
+}
+
+static void wait_for(struct event *event) {
+    if (spin_for(event)) return;
+    for (int64_t end = nanoseconds() + SPIN_NANOSECONDS; nanoseconds() < end;) {
+        sched_yield(); /* With more threads than cores, the one we wait for may need this core. */
+        if (spin_for(event)) return;
+    }
+    /* A sleeper is counted before it looks, and `announce` counts after the change, so at least
+     * one of the two sees the other and no wake-up is lost. */
+    pthread_mutex_lock(&sleep_lock);
+    event->sleepers++;
+    while (!event->happened()) pthread_cond_wait(&event->wake, &sleep_lock);
+    event->sleepers--;
+    pthread_mutex_unlock(&sleep_lock);
+}
+
+static void announce(struct event *event, size_t wanted) {
+    if (event->sleepers == 0) return;
+    pthread_mutex_lock(&sleep_lock);
+    size_t sleepers = smaller(wanted, event->sleepers);
+    pthread_mutex_unlock(&sleep_lock);
+    while (sleepers--) pthread_cond_signal(&event->wake);
+}
+
+/* `job` is read only between a claim and its finish, when its owner must still be waiting. */
+static void run_unclaimed_tasks(void) {
+    for (size_t left = unclaimed; left > 0; left = unclaimed) {
+        if (!atomic_compare_exchange_weak(&unclaimed, &left, left - 1)) continue;
+        job.task(job.context, job.tasks - left, job.tasks);
+        if (--unfinished == 0) announce(&finish, 1);
+    }
+}
+
+static void *worker(void *unused) {
+    nnk_float_state_enter();
+    for (;;) {
+        wait_for(&work);
+        run_unclaimed_tasks();
+    }
+    return unused;
+}
+
+/* A forked child has none of the parent's threads, and perhaps a lock that one of them held. */
+static void forget_workers(void) {
+    workers = 0;
+    unclaimed = unfinished = work.sleepers = finish.sleepers = 0;
+    pthread_mutex_init(&sleep_lock, NULL);
+    pthread_cond_init(&work.wake, NULL);
+    pthread_cond_init(&finish.wake, NULL);
+    taken = false;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+/* If the system refuses a thread, those that exist do its share. */
+static void hire(size_t wanted) {
+    pthread_attr_t attributes;
+    if (workers >= wanted || pthread_attr_init(&attributes) != 0) return;
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
+
+    /* Workers inherit this mask, which leaves every signal to the application's own threads. */
+    sigset_t all, saved;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    pthread_t thread;
+    while (workers < wanted && pthread_create(&thread, &attributes, worker, NULL) == 0) workers++;
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    pthread_attr_destroy(&attributes);
+}
+
+void nnk_parallel(nnk_task task, const void *context, size_t tasks) {
+    if (tasks <= 1 || atomic_exchange(&taken, true)) {
+        for (size_t i = 0; i < tasks; i++) task(context, i, tasks);
+        return;
+    }
+    hire(tasks - 1);
+    job.task = task;
+    job.context = context;
+    job.tasks = tasks;
+    unfinished = tasks - 1;
+    unclaimed = tasks - 1;
+    announce(&work, tasks - 1);
+    task(context, 0, tasks); /* Always ours, so that its data stays in this core's cache. */
+    run_unclaimed_tasks();
+    wait_for(&finish);
+    taken = false;
+}
+
+struct loop {
+    nnk_body body;
+    const void *context;
+    size_t count, unit;
+};
+
+static void run_share(const void *context, size_t index, size_t tasks) {
+    const struct loop *loop = context;
+    struct range mine = share(loop->count, loop->unit, index, tasks);
+    if (mine.begin < mine.end) loop->body(loop->context, mine.begin, mine.end);
+}
+
+void nnk_parallel_for(nnk_body body, const void *context, size_t count, size_t cost,
+                      size_t threads) {
+    /* Cheap items are single floats, and two tasks should not write to one cache line. */
+    struct loop loop = {body, context, count, cost < LINE_FLOATS ? LINE_FLOATS : 1};
+    nnk_parallel(run_share, &loop, task_count((double)count * cost, smaller(threads, count)));
+}

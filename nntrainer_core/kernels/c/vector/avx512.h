@@ -1,0 +1,26 @@
+/* The primitives of generic.h for AVX-512F.
+ *
+ * Why a 6x64 tile: 24 sums, 4 vectors of B and 1 of A use 29 of the 32 registers, and a taller
+ * tile's row pointers would not fit in the general registers. */
+#define LANES 16
+#define TILE_VECTORS 4
+#include "types.h"
+
+INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE floats square_root(floats v) { return _mm512_sqrt_ps(v); }
+
+INLINE floats load_part(const float *from, size_t count) {
+    return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
+}
+
+INLINE void store_part(float *to, floats v, size_t count) {
+    _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), v);
+}
+
+INLINE ints load_bytes(const uint8_t *from) {
+    return (ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)from));
+}
+
+INLINE void store_bytes(uint8_t *to, ints v) {
+    _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)v));
+}
