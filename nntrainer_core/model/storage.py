@@ -52,6 +52,13 @@ class Format(Plugin):
 
     holds_weights: ClassVar[bool] = True
 
+    _app: AppContext | None = None
+
+    @property
+    def app(self) -> AppContext:
+        """The registry of the model that is read or written."""
+        return self._app or AppContext.default()
+
     def read_description(self, path: Path) -> Sequence[Section]:
         raise Error("this kind of file describes no model; load it with load_weights")
 
@@ -75,7 +82,9 @@ def format_for(path: Path, app: AppContext) -> Format:
         raise Error(
             f"the suffix picks the format: found {found}, but it needs .{' or .'.join(known)}"
         )
-    return app.create(Format, suffix)
+    chosen = app.create(Format, suffix)
+    chosen._app = app
+    return chosen
 
 
 def check_writable(path: Path) -> None:
