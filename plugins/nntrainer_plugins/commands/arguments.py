@@ -1,0 +1,96 @@
+"""The arguments that the commands on a model share, and the model that they describe."""
+
+import argparse
+import math
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import nntrainer_core as nn
+
+
+def add_model_arguments(parser: argparse.ArgumentParser, *, weights: bool) -> None:
+    parser.add_argument("model", metavar="MODEL", type=path, help="an INI file or a checkpoint")
+    parser.add_argument(
+        "--set",
+        metavar="SECTION.KEY=VALUE",
+        type=_assignment,
+        action="append",
+        default=[],
+        help="change a key of the model, as in fc1.unit=64; may be repeated",
+    )
+    parser.add_argument("--batch-size", metavar="N", type=count, help="samples in a step")
+    parser.add_argument(
+        "--threads", metavar="N", type=count, help="by default, the cores that the process may use"
+    )
+    if weights:
+        parser.add_argument("--weights", metavar="FILE", type=path, help="load weights from FILE")
+
+
+def load_model(args: argparse.Namespace, **keywords: Any) -> nn.Model:
+    """A flag that is named like a key of `[Model]` overrules both the file and `--set`."""
+    flags = {key: getattr(args, key, None) for key in nn.Settings.declared_properties()}
+    given = {key: value for key, value in flags.items() if value is not None}
+    model = nn.Model.load(args.model, overrides=dict(args.set), **(given | keywords))
+    if getattr(args, "weights", None):
+        model.load_weights(args.weights, progress=False)
+    return model
+
+
+def warn_if_untrained(args: argparse.Namespace, model: nn.Model) -> None:
+    if not args.weights and not holds_weights(args.model) and model.plan().weights:
+        saved = model.description.settings.save_path
+        example = saved if saved and os.path.exists(saved) else "FILE"
+        warnings.warn(
+            f"{args.model} holds no weights, so these results come from the initial ones. "
+            f"Give a checkpoint as the model, or add --weights {example}",
+            stacklevel=1,
+        )
+
+
+def holds_weights(file: Path) -> bool:
+    """Whether the suffix picks a format that has weights."""
+    app, suffix = nn.AppContext.default(), file.suffix.lower().removeprefix(".")
+    known = any(provider.name == suffix for provider in app.providers(nn.Format.plugin_group))
+    return known and app.find(nn.Format, suffix).holds_weights
+
+
+def check_writable(file: Path) -> None:
+    """Refuse an output file before the work, not after it."""
+    folder = os.path.dirname(os.path.realpath(file))
+    if not os.path.isdir(folder):
+        raise nn.Error(f"cannot write {file}: there is no folder {file.parent}")
+    if os.path.exists(file) and not os.path.isfile(file):
+        raise nn.Error(f"cannot write {file}: it exists, and is not a plain file")
+    if not os.access(folder, os.W_OK):
+        raise nn.Error(f"cannot write {file}: its folder is read-only")
+
+
+def path(text: str) -> Path:
+    if not text or "\0" in text:
+        raise argparse.ArgumentTypeError(f"found {text!r}, but it needs a path")
+    return Path(os.path.expanduser(text))
+
+
+def count(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 19 and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"found {text!r}, but it needs a whole number, at least 1")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"found {text!r}, but it needs seconds, at least 0")
+    return value
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    target, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"found {text!r}, but it needs section.key=value")
+    return target.strip(), value.strip()
