@@ -1,0 +1,80 @@
+"""The table of types that the reference computes and the generator draws from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+
+import numpy as np
+
+
+class MisfitError(Exception):
+    """The drawn properties do not suit the input's shape, so the generator draws again."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One type of layer or loss.
+
+    run        (site, *inputs, **properties) -> (outputs, back), where back(*output derivatives)
+               fills `site.grads` and returns the input derivatives. A lone array may stand for a
+               list of one. A loss is (x, label) -> (loss, derivative, prediction).
+    draw       (random, one sample's shape) -> properties
+    inputs     the numbers of inputs to choose from; they all have one shape
+    frequency  how often it is drawn, against the others
+    labels     for a loss: (NumPy generator, shape) -> a valid label
+    """
+
+    run: Callable
+    draw: Callable[[Random, tuple], dict] = lambda random, shape: {}
+    inputs: tuple[int, ...] = (1,)
+    frequency: float = 1
+    labels: Callable | None = None
+
+
+KINDS: dict[str, Kind] = {}
+
+
+def kind(**fields):
+    """Enter a function in the table, under its own name less any trailing underscore."""
+
+    def enter(run):
+        KINDS[run.__name__.rstrip("_")] = Kind(run, **fields)
+        return run
+
+    return enter
+
+
+def sometimes(random, chance, **choices):
+    """Each property with the given chance, so that its default is tested as well."""
+    return {key: random.choice(of) for key, of in choices.items() if random.random() < chance}
+
+
+@dataclass
+class Site:
+    """One node in one pass. A weight missing from `values` is drawn, if there is an `rng`."""
+
+    name: str
+    values: dict
+    training: bool  # the model's mode
+    frozen: bool = False
+    mask: np.ndarray | None = None
+    rng: np.random.Generator | None = None
+    grads: dict = field(default_factory=dict)
+    new_states: dict = field(default_factory=dict)
+    decays: dict = field(default_factory=dict)  # the factor of the weight in its gradient
+    penalty: float = 0.0
+    gain: float = 1.0  # how much the layer magnifies terms that then cancel, and their rounding
+
+    @property
+    def learning(self):
+        return self.training and not self.frozen
+
+    def weight(self, key, shape, *, centre=0.0, spread=0.5, l2=0.0, decay=0.0):
+        name = f"{self.name}/{key}"
+        if name not in self.values:
+            drawn = self.rng.uniform(centre - spread, centre + spread, shape)
+            self.values[name] = drawn.astype(np.float32)
+        value = np.asarray(self.values[name], np.float64).reshape(shape)
+        self.penalty += 0.5 * l2 * np.sum(value**2)
+        self.decays[key] = l2 + decay
+        return value

@@ -1,0 +1,300 @@
+"""Every layer in float64, on arrays shaped (batch, channel, height, width)."""
+
+import math
+
+import numpy as np
+
+from tests.oracle.kinds import MisfitError, kind, sometimes
+
+ACTIVATIONS = ("relu", "relu", "sigmoid", "tanh", "softmax", "none")
+DECAYS = {"weight_decay": (0.02, 0.1), "bias_decay": (0.03, 0.2)}
+
+
+def draw_input(random, shape):
+    return sometimes(random, 0.25, normalization=[True], standardization=[True]) | sometimes(
+        random, 0.5, unit_variance=[True]
+    )
+
+
+@kind(draw=draw_input, frequency=0)
+def input_(site, x, *, normalization=False, standardization=False, unit_variance=False):
+    if normalization:
+        x = (x - x.min()) / (np.ptp(x) or 1)
+    if standardization:
+        x = x - x.mean((1, 2, 3), keepdims=True)
+        norm = np.sqrt(np.sum(x**2, (1, 2, 3), keepdims=True))
+        size = x[0].size
+        x = x / np.where(norm > 0, norm, 1) * (math.sqrt(size) if unit_variance else size)
+    return x, None
+
+
+def draw_weighted(random):
+    return sometimes(random, 0.2, disable_bias=[True], **DECAYS) | (
+        {"weight_regularizer": "l2norm"}
+        | sometimes(random, 0.8, weight_regularizer_constant=(0.01, 0.1))
+        if random.random() < 0.2
+        else {}
+    )
+
+
+def weight_and_bias(
+    site,
+    key,
+    shape,
+    units,
+    *,
+    weight_regularizer="none",
+    weight_regularizer_constant=1.0,
+    weight_decay=0.0,
+    bias_decay=0.0,
+    disable_bias=False,
+):
+    l2 = weight_regularizer_constant if weight_regularizer == "l2norm" else 0.0
+    spread = math.sqrt(3 * units / math.prod(shape))  # keeps the variance from layer to layer
+    weight = site.weight(key, shape, spread=spread, l2=l2, decay=weight_decay)
+    return weight, np.zeros(units) if disable_bias else site.weight("bias", units, decay=bias_decay)
+
+
+def draw_fully_connected(random, shape):
+    return {"unit": random.choice([1, 2, 3, 7, 17, shape[2], shape[2]])} | draw_weighted(random)
+
+
+@kind(draw=draw_fully_connected, frequency=3)
+def fully_connected(site, x, *, unit, **weighted):
+    w, b = weight_and_bias(site, "weight", (x.shape[3], unit), unit, **weighted)
+
+    def back(dy):
+        site.grads = {"weight": np.einsum("bchi,bcho->io", x, dy), "bias": dy.sum((0, 1, 2))}
+        return dy @ w.T
+
+    return x @ w + b, back
+
+
+class Windows:
+    """The cells that a sliding window covers, as (cell, batch, channel, row, column)."""
+
+    def __init__(self, shape, size, stride, dilation, padding):
+        extents = [(k - 1) * d + 1 for k, d in zip(size, dilation, strict=True)]
+        if padding == "same":
+            sides = []
+            for n, s, e in zip(shape[2:], stride, extents, strict=True):
+                total = max((math.ceil(n / s) - 1) * s + e - n, 0)
+                sides += [total // 2, total - total // 2]
+        else:
+            amounts = [0] if padding == "valid" else [int(p) for p in padding.split(",")]
+            sides = [p for p in amounts for _ in range(4 // len(amounts))]
+        top, bottom, left, right = sides
+        height, width = shape[2] + top + bottom, shape[3] + left + right
+        if height < extents[0] or width < extents[1]:
+            raise MisfitError
+        self.padded = (*shape[:2], height, width)
+        self.real = np.s_[..., top : height - bottom, left : width - right]
+        self.cells = [
+            np.s_[
+                ...,
+                r : r + height - extents[0] + 1 : stride[0],
+                q : q + width - extents[1] + 1 : stride[1],
+            ]
+            for r in range(0, extents[0], dilation[0])
+            for q in range(0, extents[1], dilation[1])
+        ]
+
+    def gather(self, x, fill=0.0):
+        padded = np.full(self.padded, fill)
+        padded[self.real] = x
+        return np.stack([padded[cell] for cell in self.cells])
+
+    def scatter(self, parts):
+        padded = np.zeros(self.padded)
+        for cell, part in zip(self.cells, parts, strict=True):
+            padded[cell] += part
+        return padded[self.real]
+
+
+def draw_padding(random, limits):
+    """Any of the five forms, with less than `limits` on each axis."""
+    rows, columns = limits
+    forms = [[min(limits)], [rows, columns], [rows, rows, columns, columns]]
+    amounts = ",".join(str(random.randrange(limit)) for limit in random.choice(forms))
+    return sometimes(random, 0.85, padding=["same", "same", "valid", amounts, amounts])
+
+
+def draw_conv2d(random, shape):
+    return (
+        {"filters": random.choice([1, 2, 3, 5, 17, shape[0], shape[0]])}
+        | {"kernel_size": random.choice([(1, 1), (3, 3), (3, 3), (2, 2), (1, 3), (3, 2), (4, 1)])}
+        | sometimes(random, 0.25, stride=[(2, 2), (1, 2), (3, 1)], dilation=[(2, 2), (2, 1)])
+        | draw_padding(random, (3, 3))
+        | draw_weighted(random)
+    )
+
+
+@kind(draw=draw_conv2d, frequency=3)
+def conv2d(
+    site, x, *, filters, kernel_size, stride=(1, 1), dilation=(1, 1), padding="valid", **weighted
+):
+    windows = Windows(x.shape, kernel_size, stride, dilation, padding)
+    shape = (filters, x.shape[1], *kernel_size)
+    w, b = weight_and_bias(site, "filter", shape, filters, **weighted)
+    cells, w = windows.gather(x), w.reshape(filters, x.shape[1], -1)
+
+    def back(dy):
+        site.grads = {"filter": np.einsum("kbchw,bfhw->fck", cells, dy), "bias": dy.sum((0, 2, 3))}
+        return windows.scatter(np.einsum("fck,bfhw->kbchw", w, dy))
+
+    return np.einsum("kbchw,fck->bfhw", cells, w) + b[:, None, None], back
+
+
+def draw_pooling2d(random, shape):
+    if random.random() < 0.25:
+        return {"pooling": random.choice(["global_max", "global_average"])}
+    size = random.choice([(2, 2), (2, 2), (3, 3), (1, 2), (3, 2)])
+    return (
+        {"pooling": random.choice(["max", "average"]), "pool_size": size}
+        | sometimes(random, 0.5, stride=[size, (2, 2), (1, 3)])
+        | draw_padding(random, size)
+    )
+
+
+@kind(draw=draw_pooling2d, frequency=2)
+def pooling2d(site, x, *, pooling, pool_size=None, stride=(1, 1), padding="valid"):
+    """Each output is a weighted sum of its window's cells, and the modes differ in the shares."""
+    size = x.shape[2:] if pooling.startswith("global") else pool_size
+    windows = Windows(x.shape, size, stride, (1, 1), padding)
+    cells = windows.gather(x, -np.inf)
+    if pooling == "max":
+        shares = np.arange(len(cells)).reshape(-1, 1, 1, 1, 1) == cells.argmax(0)
+    elif pooling == "global_max":
+        shares = ~(cells < cells.max(0))
+    else:
+        shares = windows.gather(np.ones_like(x))
+    shares = shares / shares.sum(0)
+    return np.sum(shares * windows.gather(x), 0), lambda dy: windows.scatter(shares * dy)
+
+
+def draw_batch_normalization(random, shape):
+    return sometimes(random, 0.6, axis=(1, 2, 3), momentum=(0.5, 0.9)) | sometimes(
+        random, 0.25, epsilon=(0.01, 0.1), **DECAYS
+    )
+
+
+@kind(draw=draw_batch_normalization, frequency=2)
+def batch_normalization(
+    site, x, *, axis=None, epsilon=1e-3, momentum=0.99, weight_decay=0.0, bias_decay=0.0
+):
+    axis = axis or (1 if x.shape[1] > 1 else 3)
+    others = tuple(a for a in range(4) if a != axis)
+    shape = [x.shape[a] if a == axis else 1 for a in range(4)]
+    mean = moving_mean = site.weight("moving_mean", shape)
+    variance = moving_variance = site.weight("moving_variance", shape, centre=1)
+    gamma = site.weight("gamma", shape, centre=1, decay=weight_decay)
+    beta = site.weight("beta", shape, decay=bias_decay)
+    if site.learning:
+        mean, variance = x.mean(others, keepdims=True), x.var(others, keepdims=True)
+        site.new_states = {
+            "moving_mean": momentum * moving_mean + (1 - momentum) * mean,
+            "moving_variance": momentum * moving_variance + (1 - momentum) * variance,
+        }
+    deviation = np.sqrt(variance + epsilon)
+    normal = (x - mean) / deviation
+    site.gain = np.max(abs(gamma) / deviation)
+
+    def back(dy):
+        site.grads = {"gamma": np.sum(dy * normal, others), "beta": dy.sum(others)}
+        if site.learning:
+            along = np.mean(dy * normal, others, keepdims=True)
+            dy = dy - dy.mean(others, keepdims=True) - normal * along
+        return dy * gamma / deviation
+
+    return gamma * normal + beta, back
+
+
+def sigmoid(x):
+    return np.exp(-np.logaddexp(0, -x, where=~np.isnan(x), out=x.copy()))
+
+
+def softmax(x):
+    powers = np.exp(x - x.max(3, keepdims=True))
+    return powers / powers.sum(3, keepdims=True)
+
+
+@kind(draw=lambda random, shape: {"activation": random.choice(ACTIVATIONS)}, frequency=3)
+def activation(site, x, *, activation):
+    if activation == "softmax":
+        p = softmax(x)
+        return p, lambda dy: p * (dy - np.sum(dy * p, 3, keepdims=True))
+    y, slope = {
+        "none": lambda: (x, 1),
+        "relu": lambda: (np.maximum(x, 0), x > 0),
+        "sigmoid": lambda: (sigmoid(x), sigmoid(x) * sigmoid(-x)),
+        "tanh": lambda: (np.tanh(x), 1 - np.tanh(x) ** 2),
+    }[activation]()
+    return y, lambda dy: dy * slope
+
+
+def draw_flatten(random, shape):
+    return random.choice([{}, {}, {"start_dimension": 2}, {"end_dimension": 2}])
+
+
+@kind(draw=draw_flatten)
+def flatten(site, x, *, start_dimension=1, end_dimension=3):
+    shape, joined = list(x.shape), slice(start_dimension, end_dimension + 1)
+    shape[joined] = [1] * (end_dimension - start_dimension) + [math.prod(shape[joined])]
+    return x.reshape(shape), lambda dy: dy.reshape(x.shape)
+
+
+@kind(inputs=(1, 2, 2, 2, 2, 3, 3, 4), frequency=4)
+def addition(site, *xs):
+    return sum(xs), lambda dy: [dy] * len(xs)
+
+
+def draw_dropout(random, shape):
+    return sometimes(random, 0.9, dropout_rate=(0.001, 0.1, 0.25, 0.25, 0.5, 0.5))
+
+
+@kind(draw=draw_dropout, frequency=1.5)
+def dropout(site, x, *, dropout_rate=0.0):
+    """The mask is the product's own. Where it made none, no result may depend on this node."""
+    factor = 1.0
+    if site.training and dropout_rate > 0.001:
+        factor = np.nan if site.mask is None else site.mask / (1 - dropout_rate)
+    return x * factor, lambda dy: dy * factor
+
+
+# The twins of the layers in `plugins`.
+
+
+@kind()
+def opaque(site, x):
+    gain = site.weight("gain", x.shape[3], centre=1)
+    y = np.tanh(x * gain)
+
+    def back(dy):
+        site.grads = {"gain": np.sum(dy * (1 - y**2) * x, (0, 1, 2))}
+        return dy * (1 - y**2) * gain
+
+    return y, back
+
+
+@kind()
+def fork(site, x):
+    return [np.sin(x), np.cos(x)], lambda first, second: first * np.cos(x) - second * np.sin(x)
+
+
+@kind(inputs=(2,))
+def gate(site, a, b):
+    return np.tanh(a) * b, lambda dy: [dy * b * (1 - np.tanh(a) ** 2), dy * np.tanh(a)]
+
+
+@kind()
+def tracker(site, x):
+    centre = site.weight("centre", (x.shape[1], 1, 1))
+    gain = site.weight("gain", (x.shape[1], 1, 1), centre=1)
+    if site.learning:
+        site.new_states = {"centre": (centre.ravel() + x.mean((0, 2, 3))) / 2}
+
+    def back(dy):
+        site.grads = {"gain": np.sum(dy * np.sin(x - centre), (0, 2, 3))}
+        return dy * gain * np.cos(x - centre)
+
+    return gain * np.sin(x - centre), back
