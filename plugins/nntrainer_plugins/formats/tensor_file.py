@@ -59,7 +59,7 @@ class TensorReader:
                 f"the file is {fault}: it has {size_bytes:,} bytes, but its header needs {needed:,}"
             )
         try:
-            safetensors.safe_open(path, "numpy", backend="pread")  # type: ignore[no-untyped-call]
+            safetensors.safe_open(path, "numpy", backend="pread")
         except safetensors.SafetensorError as error:
             raise nn.Error(f"the file is damaged: {str(error)[:200]}") from None
 

@@ -44,4 +44,4 @@ class RandomSamples(nn.Producer):
 
 def _draw(rows: nn.Array, indices: nn.Array, low: float, high: float, key: int) -> None:
     for row, index in zip(rows, indices.tolist(), strict=True):
-        kernels.random_uniform(row, low, high, key, index * row.size % (1 << 64), threads=1)
+        kernels.random_uniform(row, low, high, key, index * row.size % (1 << 62))

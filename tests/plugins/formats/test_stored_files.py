@@ -1,0 +1,40 @@
+"""A file that any release wrote opens in every later one.
+
+The files in stored/ were saved by the product and are never written again: a new format version
+adds files of its own.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import nntrainer_core as nn
+
+STORED = Path(__file__).resolve().parent / "stored"
+X = np.sin(np.arange(4 * 32) ** 2).reshape(4, 2, 4, 4)
+Y = [0, 1, 2, 1]
+
+
+@pytest.fixture(params=["safetensors", "ini"])
+def model(request):
+    model = nn.Model.load(STORED / f"version1.{request.param}")
+    if request.param == "ini":
+        model.load_weights(STORED / "version1.safetensors")
+    return model
+
+
+def test_version_1_predicts_what_it_did(model):
+    saved = [[0.8641913, 0.0820306, 0.0537781], [0.6863011, 0.0971004, 0.2165985]]
+    assert_allclose(model.predict(X[:2]), saved, atol=1e-5)  # instruction sets round differently
+
+
+def test_version_1_trains_on_as_it_did(model):
+    assert (model.epoch, model.iteration, model.batch_size) == (3, 3, 4)
+    losses = [model.train_step(X, Y) for _ in range(3)]
+    assert losses == pytest.approx([1.770163, 1.522002, 1.338382], abs=1e-4)
+
+
+def test_version_1_finds_its_data_beside_it(model):
+    assert model.description.data_sets["train_set"].path == STORED / "data #1" / "train.dat"
