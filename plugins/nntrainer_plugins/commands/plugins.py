@@ -28,11 +28,12 @@ class Plugins(nn.Command):
             types = [describe_type(provider) for provider in providers]
             self.say(*_listing(types))
         else:
-            types = [describe_type(provider) for provider in _named(args.name, providers)]
+            named = _named(args.name, providers)
+            if len(named) == 1:
+                named[0].load()  # if it is broken, its own error keeps the traceback within reach
+            types = [describe_type(provider) for provider in named]
             for i, described in enumerate(types):
                 self.say(*([""] if i else []), *_page(described))
-            if all(described["error"] for described in types):
-                _named(args.name, providers)[0].load()  # its own error keeps the traceback
         return {"plugins": types}
 
 
@@ -111,7 +112,7 @@ def _page(described: Mapping[str, Any]) -> list[str]:
     for common, title in ((False, "Properties:"), (True, "Properties common to its kind:")):
         properties = [each for each in described["properties"] if each["common"] == common]
         lines += ["", title] if properties else []
-        for each in properties:
+        for each in sorted(properties, key=lambda each: not each["required"]):
             default = "optional" if each["default"] is None else f"default {each['default']}"
             need = "required" if each["required"] else default
             lines += _wrapped(f"{each['name']}: {each['type']}; {need}", indent=2)
@@ -134,4 +135,4 @@ def _source(described: Mapping[str, Any]) -> str:
 
 
 def _gist(described: Mapping[str, Any]) -> str:
-    return textwrap.shorten(described["doc"].partition("\n\n")[0], 44, placeholder="...")
+    return textwrap.shorten(described["doc"].partition("\n\n")[0], 46, placeholder="...")
