@@ -12,8 +12,11 @@ from nntrainer_core.context import (
     API_VERSION,
     Array,
     Batch,
+    ComposeContext,
+    Composite,
     Connection,
     DataContext,
+    Example,
     InitContext,
     Layer,
     Loss,
@@ -26,8 +29,10 @@ from nntrainer_core.context import (
     RunContext,
     Scheduler,
     UpdateContext,
+    Value,
     input_samples,
     label_samples,
+    output_shapes,
     per_port,
     place_of,
     prop,
@@ -35,7 +40,7 @@ from nntrainer_core.context import (
     set_place,
 )
 from nntrainer_core.errors import Error, Place, located, suggestion
-from nntrainer_core.graph import Description, Graph, Node, Settings
+from nntrainer_core.graph import Description, Graph, Node, Settings, walk_shapes
 from nntrainer_core.manager import Plan, StepView
 from nntrainer_core.model import (
     EpochResult,
@@ -74,7 +79,10 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Array",
     "Batch",
     "Buffer",
+    "ComposeContext",
+    "Composite",
     "DataContext",
+    "Example",
     "InitContext",
     "InitializerName",
     "Layer",
@@ -87,6 +95,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "RunContext",
     "Scheduler",
     "UpdateContext",
+    "Value",
     "hookimpl",
     "prop",
     "random_key",
@@ -114,10 +123,12 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "label_samples",
     "located",
     "lower_bound_bytes",
+    "output_shapes",
     "per_port",
     "place_of",
     "set_place",
     "suggestion",
+    "walk_shapes",
 ]
 
 

@@ -86,6 +86,13 @@ class AppContext:
                     self._add_hooks(self._hooks, provider)
             return self._hooks
 
+    def clone(self) -> "AppContext":
+        """A context with the same hooks and registrations, to which more can be added."""
+        twin = AppContext(self._working_directory)
+        twin._installed, twin._hooks = self._installed, self.hooks
+        twin._registered, twin._found = dict(self._registered), dict(self._found)
+        return twin
+
     def register(self, cls: type[P], name: str | None = None, *, replace: bool = False) -> type[P]:
         """Make a class available by name, by default its own in snake_case. Returns the class."""
         group = getattr(cls, "plugin_group", "")

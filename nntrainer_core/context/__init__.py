@@ -2,7 +2,9 @@
 
 from nntrainer_core.context.arrays import Array, ArrayDict, ArrayTuple, Unavailable
 from nntrainer_core.context.batch import Batch, input_samples, label_samples, per_port
+from nntrainer_core.context.composite import ComposeContext, Composite, Value, output_shapes
 from nntrainer_core.context.contract import Contract, Declarations, Lifespan, Phase, Port
+from nntrainer_core.context.example import Example
 from nntrainer_core.context.init_context import InitContext
 from nntrainer_core.context.layer import Layer, Loss, implements
 from nntrainer_core.context.names import Connection, layer_name
@@ -33,11 +35,14 @@ __all__ = [
     "ArrayTuple",
     "Batch",
     "Clock",
+    "ComposeContext",
+    "Composite",
     "Configurable",
     "Connection",
     "Contract",
     "DataContext",
     "Declarations",
+    "Example",
     "InitContext",
     "Layer",
     "Lifespan",
@@ -54,11 +59,13 @@ __all__ = [
     "Scheduler",
     "Unavailable",
     "UpdateContext",
+    "Value",
     "calling",
     "implements",
     "input_samples",
     "label_samples",
     "layer_name",
+    "output_shapes",
     "per_port",
     "place_of",
     "prop",

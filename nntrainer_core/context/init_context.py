@@ -4,7 +4,7 @@ import dataclasses
 import operator
 import re
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,6 +19,8 @@ from nntrainer_core.context.contract import (
 )
 from nntrainer_core.errors import Error, suggestion
 from nntrainer_core.tensor import Layout, Shape, Tensor, TensorKind, checked_axes, initializer
+
+T = TypeVar("T")
 
 
 class InitContext:
@@ -53,12 +55,7 @@ class InitContext:
     @property
     def input_shape(self) -> Shape:
         """The shape of the only input. To ask for it is to refuse several."""
-        if len(self.input_shapes) != 1:
-            raise Error(
-                f"found {len(self.input_shapes)} inputs, but this layer takes one",
-                key="input_layers",
-            )
-        return self.input_shapes[0]
+        return only_input(self.input_shapes)
 
     def set_output(self, shape: Sequence[int]) -> None:
         """Give the only output's shape. Axes align right, so the batch may be left out."""
@@ -216,6 +213,12 @@ class InitContext:
             order=None if order is None else tuple(order),
             initializer=initializer(init, axes),
         )
+
+
+def only_input(inputs: Sequence[T]) -> T:
+    if len(inputs) != 1:
+        raise Error(f"found {len(inputs)} inputs, but this layer takes one", key="input_layers")
+    return inputs[0]
 
 
 def check_new_name(name: str, taken: Collection[str]) -> None:

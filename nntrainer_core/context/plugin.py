@@ -1,10 +1,11 @@
 """What every kind of plugin shares."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
+from nntrainer_core.context.example import Example
 from nntrainer_core.context.properties import REQUIRED, Options, Property, collect_properties
 from nntrainer_core.errors import Error, Place, located, suggestion
 
@@ -92,6 +93,7 @@ class Plugin(Configurable):
     plugin_kind: ClassVar[str]  # "layer"
     plugin_group: ClassVar[str]  # "nntrainer.layers", the group of its entry points
     api_version: ClassVar[int] = 1  # the oldest plugin API that the type can run on
+    examples: ClassVar[Sequence[Example]] = ()  # the cases that `nntrainer check` runs
 
 
 def place_of(described: Configurable) -> Place | None:

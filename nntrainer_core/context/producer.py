@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from nntrainer_core.context.arrays import Array
 from nntrainer_core.context.batch import Batch
@@ -57,6 +57,14 @@ class Producer(Plugin):
     def fill(self, batch: Batch) -> int:
         """Put the next samples into the batch, and say how many. Fewer than fit ends the epoch."""
         raise Error(f"{type(self).__name__} needs either length and read methods, or fill")
+
+    def tell(self) -> Any:
+        """Optional, for a stream: its position in the epoch, as anything that JSON can hold."""
+        raise NotImplementedError
+
+    def seek(self, position: Any) -> None:
+        """Go to what `tell` gave, maybe in another process. It follows that epoch's `restart`."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """Let go of files and threads."""

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from nntrainer_core import kernels
-from nntrainer_core.context import Array, Clock, Plugin, PluginError, place_of
+from nntrainer_core.context import Array, Clock, Plugin, calling
 from nntrainer_core.errors import Error
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.contexts import METHODS, Binding
@@ -87,34 +87,31 @@ class Program:
     def run(self, watcher: Watcher | None = None) -> None:
         index, steps, binding = 0, self._route.schedule.steps, self._binding
         try:
-            if watcher is None:
-                for index, call in self._calls:  # noqa: B007 (the handler below reads it)
-                    call()
-            else:
-                for index, call in self._calls:
+            for index, call in self._calls:
+                if watcher is None:
+                    self._run_step(index, call)
+                else:
                     view = StepView(index, steps[index], binding.mode, self.samples, binding.arena)
-                    watcher(view, call)
+                    watcher(view, partial(self._run_step, index, call))
         except BaseException as error:
             self.stopped_between_updates = index >= self._first_change
-            if not isinstance(error, Exception) or (failure := self._explain(index, error)) is None:
-                raise
-            raise failure from (error.__cause__ if failure is error else error)
+            if self.stopped_between_updates and isinstance(error, Error):
+                error.cause = (
+                    f"{error.cause.rstrip('.')}. The model now holds half a step, and cannot be "
+                    "saved until weights are loaded into it."
+                )
+            raise
 
-    def _explain(self, index: int, error: Exception) -> Error | None:
-        """The error for a plugin that failed in a step, with its place."""
-        step = self._route.schedule.steps[index]
-        if step.operation not in METHODS:
-            return None
-        plugin = self._plugin(step)
-        if not isinstance(error, Error):
-            error = PluginError(plugin, METHODS[step.operation], error)
-        error.place = error.place or place_of(plugin)
-        if self.stopped_between_updates:
-            error.cause = (
-                f"{error.cause.rstrip('.')}. The model now holds half a step, and cannot be saved "
-                "until weights are loaded into it."
-            )
-        return error
+    def _run_step(self, index: int, call: Callable[[], None]) -> None:
+        try:
+            call()
+        except Exception:
+            step = self._route.schedule.steps[index]
+            if step.operation not in METHODS:
+                raise
+            # Entered only now, to keep its cost out of the steps that succeed.
+            with calling(self._plugin(step), METHODS[step.operation]):
+                raise
 
     def _plugin(self, step: Step) -> Plugin:
         if step.operation == "update":

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-from collections import Counter
 from dataclasses import dataclass
 
 from nntrainer_core.context import (
@@ -13,8 +12,8 @@ from nntrainer_core.context import (
     calling,
     implements,
 )
-from nntrainer_core.errors import Error, located
-from nntrainer_core.graph import Graph, Node, run_order
+from nntrainer_core.errors import Error
+from nntrainer_core.graph import Graph, Node, walk_shapes
 from nntrainer_core.tensor import Layout, Shape
 
 
@@ -51,45 +50,42 @@ def finalize(graph: Graph, *, batch_size: int, training: bool, threads: int) -> 
     network = Network(graph, {})
     losses = [node.name for node in graph.nodes if node.is_loss]
     reaches_loss = graph.ancestors(losses) if training else set()
-    outputs_used = Counter[str]()
-    for node in graph.nodes:
-        for source in node.inputs:
-            outputs_used[source.node] = max(outputs_used[source.node], source.output + 1)
 
-    for node in run_order(graph):
-        with located(node.place):
-            shapes = _input_shapes(node, network, batch_size)
-            learns = node.name in reaches_loss
-            needs = tuple(learns and network.nodes[c.node].has_backward for c in node.inputs)
-            # Freezing changes the mode only of a layer that has something to freeze: a frozen
-            # batch normalization uses its moving statistics, while a dropout stays live.
-            for own_mode in dict.fromkeys([training and node.layer.trainable, training]):
-                ctx = InitContext(
-                    node.name,
-                    shapes,
-                    training=own_mode,
-                    needs_derivative=any(needs),
-                    outputs_used=outputs_used[node.name],
-                    threads=threads,
-                )
-                layer = copy.copy(node.layer)
-                with calling(layer, "finalize"):
-                    layer.finalize(ctx)
-                if ctx.contract.weights:
-                    break
-            weights = ctx.contract.weights.items()
-            final = FinalNode(
-                node,
-                layer,
-                ctx.contract,
+    def visit(node: Node, shapes: tuple[Shape, ...], outputs_used: int) -> tuple[Shape, ...]:
+        learns = node.name in reaches_loss
+        needs = tuple(learns and network.nodes[c.node].has_backward for c in node.inputs)
+        # Freezing changes the mode only of a layer that has something to freeze: a frozen
+        # batch normalization uses its moving statistics, while a dropout stays live.
+        for own_mode in dict.fromkeys([training and node.layer.trainable, training]):
+            ctx = InitContext(
+                node.name,
                 shapes,
-                _layout(node, ctx.contract, network),
-                ctx.training,
-                trained=tuple(n for n, w in weights if w.trainable and learns and layer.trainable),
-                needs_input_grads=needs or (False,) * len(shapes),
+                training=own_mode,
+                needs_derivative=any(needs),
+                outputs_used=outputs_used,
+                threads=threads,
             )
-            _check(final)
-            network.nodes[node.name] = final
+            layer = copy.copy(node.layer)
+            with calling(layer, "finalize"):
+                layer.finalize(ctx)
+            if ctx.contract.weights:
+                break
+        weights = ctx.contract.weights.items()
+        final = FinalNode(
+            node,
+            layer,
+            ctx.contract,
+            shapes,
+            _layout(node, ctx.contract, network),
+            ctx.training,
+            trained=tuple(n for n, w in weights if w.trainable and learns and layer.trainable),
+            needs_input_grads=needs or (False,) * len(shapes),
+        )
+        _check(final)
+        network.nodes[node.name] = final
+        return final.contract.output_shapes
+
+    walk_shapes(graph, batch_size, visit)
     return network
 
 
@@ -109,35 +105,6 @@ def share_weights(source: Network, target: Network) -> None:
 def _layouts(final: FinalNode) -> object:
     tensors = (request.tensor for request in final.contract.weights.values())
     return final.contract.output_shapes, [(t.name, t.kind, t.shape, t.order) for t in tensors]
-
-
-def _input_shapes(node: Node, network: Network, batch_size: int) -> tuple[Shape, ...]:
-    with located(node.place, "input_shape"):
-        given = tuple(Shape.parse(s.replace(batch=batch_size)) for s in node.layer.input_shape)
-    if not node.inputs:
-        if not given:
-            raise Error(
-                "no value was given, and a layer where data enters the model needs one sample's "
-                "shape, such as 1:28:28",
-                key="input_shape",
-            )
-        return given
-    for source in node.inputs:
-        feeder = network.nodes[source.node]
-        if source.output >= (count := len(feeder.contract.output_shapes)):
-            raise Error(
-                f"found output {source.output} of '{feeder.node.section}', but that layer has "
-                f"{count} (they count from 0)",
-                key="input_layers",
-            )
-    shapes = tuple(network.shape(source) for source in node.inputs)
-    if given and given != shapes:
-        raise Error(
-            f"found {', '.join(map(str, given))}, but the layers that it reads give "
-            f"{', '.join(map(str, shapes))}",
-            key="input_shape",
-        )
-    return shapes
 
 
 def _layout(node: Node, contract: Contract, network: Network) -> Layout:

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from nntrainer_core.context import Layer, Optimizer, OptimizerInitContext, calling
-from nntrainer_core.graph import Graph, Settings, file_order
+from nntrainer_core.graph import Description, Graph, file_order
 from nntrainer_core.manager.backward_steps import FinalOptimizer
 from nntrainer_core.manager.finalize import Network, finalize, share_weights
 from nntrainer_core.manager.lifetimes import Lifetimes, find_lifetimes
@@ -57,12 +57,16 @@ class LayerPlan:
 class Plan:
     """The arena starts with the tensors that persist, and the modes take turns in the rest."""
 
-    batch_size: int
+    description: Description
     threads: int
     ports: Ports
     weights: tuple[Tensor, ...]  # with running statistics, in the order of NNTrainer's files
     optimizers: Mapping[Tensor, FinalOptimizer]  # for each weight that is trained
     routes: Mapping[Mode, Route]
+
+    @property
+    def batch_size(self) -> int:
+        return self.description.settings.batch_size
 
     @property
     def training(self) -> bool:
@@ -131,12 +135,11 @@ class Plan:
         """A row for each described layer: for training if the model can train."""
         route = self.routes.get("train") or self.routes["predict"]
         graph = route.network.graph
-        layers: dict[str, Layer] = {}
-        shapes: dict[str, tuple[Shape, ...]] = {}
-        for name, final in route.network.nodes.items():
+        layers = {str(layer.name): layer for layer in self.description.layers}
+        shapes: dict[str, tuple[Shape, ...]] = dict.fromkeys(layers, ())
+        for final in route.network.nodes.values():
             section = final.node.section
-            if name == section or section not in layers:
-                layers[section] = final.node.layer
+            layers.setdefault(section, final.node.layer)  # a pass may add a section of its own
             shapes[section] = final.contract.output_shapes or shapes.get(section, ())
         sizes = {section: dict.fromkeys(TensorKind, 0) for section in layers}
         for tensor in (*self.persistent_offsets, *_owners(route).values()):
@@ -165,10 +168,9 @@ class Plan:
         )
 
 
-def make_plan(
-    graph: Graph, settings: Settings, optimizer: Optimizer | None, planner: Planner, threads: int
-) -> Plan:
+def make_plan(graph: Graph, description: Description, planner: Planner, threads: int) -> Plan:
     """Plan for inference, and for training too if there are a loss and an optimizer."""
+    settings, optimizer = description.settings, description.optimizer
     inference = finalize(graph, batch_size=settings.batch_size, training=False, threads=threads)
     ports = find_ports(inference, settings)
     networks: dict[Mode, Network] = {"predict": inference}
@@ -191,7 +193,7 @@ def make_plan(
         for mode, network in networks.items()
     }
     weights = (w.tensor for name in order for w in inference.nodes[name].contract.weights.values())
-    return Plan(settings.batch_size, threads, ports, tuple(weights), optimizers, routes)
+    return Plan(description, threads, ports, tuple(weights), optimizers, routes)
 
 
 def _finalize_optimizer(optimizer: Optimizer, weight: Tensor, threads: int) -> FinalOptimizer:

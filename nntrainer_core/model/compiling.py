@@ -4,14 +4,14 @@ import warnings
 
 from nntrainer_core import kernels
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Scheduler, place_of
+from nntrainer_core.context import Scheduler, place_of, set_place
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.graph import Description, Graph, Node
 from nntrainer_core.manager import Plan, make_plan
 from nntrainer_core.planner import Planner
 
 
-def compile_plan(description: Description, app: AppContext, *, training: bool = True) -> Plan:
+def compile_plan(description: Description, app: AppContext) -> Plan:
     settings = description.settings
     graph = Graph(
         Node(str(layer.name), layer, layer.input_layers, str(layer.name))
@@ -22,9 +22,9 @@ def compile_plan(description: Description, app: AppContext, *, training: bool = 
         graph = rewrite.run(graph, description, app)
     with located(place_of(settings), "planner"):
         planner = app.create(Planner, settings.planner)
-    optimizer = description.optimizer if training else None
+    set_place(planner, Place(f"{settings.planner} planner"))
     threads = settings.threads or kernels.default_threads()
-    return make_plan(graph, settings, optimizer, planner, threads)
+    return make_plan(graph, description, planner, threads)
 
 
 def choose_scheduler(description: Description, app: AppContext) -> Scheduler | None:

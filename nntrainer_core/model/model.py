@@ -124,7 +124,7 @@ class Model:
         with self._runtime.entered():
             if training:
                 return self._runtime.plan
-            return compile_plan(self.description, self._runtime.app, training=False)
+            return compile_plan(replace(self.description, optimizer=None), self._runtime.app)
 
     def fit(
         self,
@@ -196,7 +196,10 @@ class Model:
         """
         with self._runtime.entered():
             names = [str(layer.name) for layer in self.description.layers]
-            matched = {name for name in names if fnmatchcase(name, pattern.lower())}
+            # With the slash, "block/*" means all the layers of the composite "block".
+            matched = {
+                n for n in names for text in (n, f"{n}/") if fnmatchcase(text, pattern.lower())
+            }
             if not matched:
                 raise Error(f"no layer matches '{pattern}'. {suggestion(pattern, names)}")
             layers = tuple(

@@ -33,7 +33,6 @@ class Runtime:
         self._lock = threading.RLock()
         self._plan: Plan | None = None
         self._arena: Arena | None = None
-        self._held = description  # the one that the arena was made for
         self._programs: dict[tuple[Mode, int], Program] = {}
 
     @contextmanager
@@ -63,7 +62,7 @@ class Runtime:
                 self._move_into(self.plan, self._arena, release=True)
             except Error:
                 if self._arena is not None:  # go back to what the machine could hold
-                    self.description, self._plan = self._held, self._arena.plan
+                    self.description, self._plan = self._arena.plan.description, self._arena.plan
                 raise
         assert self._arena is not None
         return self._arena
@@ -144,7 +143,7 @@ class Runtime:
         with deferred_interrupts(), located(place_of(self.description.settings)):
             arena = Arena(plan)
             arena.take_over(old, self.clock.seed, release=release)
-            self._arena, self._held = arena, self.description
+            self._arena = arena
             self._programs.clear()
             self._first_iterations = {
                 weight.name: self._first_iterations.get(weight.name, self.clock.iteration)

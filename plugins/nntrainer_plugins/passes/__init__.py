@@ -1,6 +1,7 @@
 """The built-in graph passes. The gaps in their order leave room for other people's."""
 
 import nntrainer_core as nn
+from nntrainer_plugins.passes.composites import expand_composites
 from nntrainer_plugins.passes.default_inputs import connect_default_inputs
 from nntrainer_plugins.passes.inline import realize_activations, realize_flattens
 from nntrainer_plugins.passes.losses import attach_losses
@@ -13,5 +14,6 @@ def graph_passes() -> list[nn.Pass]:
         # Each goes right after its layer, so the one that is added last runs first.
         nn.Pass("flatten", 200, realize_flattens),
         nn.Pass("activation", 300, realize_activations),
-        nn.Pass("loss", 400, attach_losses),
+        nn.Pass("composites", 400, expand_composites),
+        nn.Pass("loss", 500, attach_losses),
     ]

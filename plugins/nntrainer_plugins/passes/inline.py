@@ -1,28 +1,26 @@
 """`activation=` and `flatten=` become nodes. A reference to the layer means the value after."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import nntrainer_core as nn
 
 
 def realize_flattens(graph: nn.Graph, description: nn.Description, app: nn.AppContext) -> nn.Graph:
-    return graph.with_followers(
-        {
-            node.name: follower(node, app, "flatten")
-            for node in graph.nodes
-            if _asks_for(node, "flatten")
-        }
-    )
+    asking = [node for node in graph.nodes if _asks_for(node, "flatten")]
+    followers = {node.name: follower(node, app, "flatten") for node in asking}
+    return _realized(graph, followers, flatten=False)
 
 
 def realize_activations(
     graph: nn.Graph, description: nn.Description, app: nn.AppContext
 ) -> nn.Graph:
-    return graph.with_followers(
-        {
-            node.name: follower(node, app, "activation", activation=node.layer.activation)
-            for node in graph.nodes
-            if _asks_for(node, "activation") and str(node.layer.activation).lower() != "none"
-        }
-    )
+    followers = {
+        node.name: follower(node, app, "activation", activation=node.layer.activation)
+        for node in graph.nodes
+        if _asks_for(node, "activation") and str(node.layer.activation).lower() != "none"
+    }
+    return _realized(graph, followers, activation=None)
 
 
 def follower(
@@ -41,3 +39,15 @@ def _asks_for(node: nn.Node, key: str) -> bool:
     if asks and node.is_loss:
         raise nn.Error("a loss has no output to apply it to", key=key, place=node.place)
     return bool(asks)
+
+
+def _realized(
+    graph: nn.Graph, followers: Mapping[str, tuple[str, nn.Layer]], **cleared: object
+) -> nn.Graph:
+    """The key is cleared on the node's own copy of its layer, so the pass can run again."""
+    return nn.Graph(
+        replace(node, layer=node.layer.with_properties(**cleared))
+        if node.name in followers
+        else node
+        for node in graph.nodes
+    ).with_followers(followers)

@@ -81,7 +81,7 @@ def _in_time_order(buffers: Sequence[nn.Buffer]) -> list[int]:
 
 def _by_priority(buffers: Sequence[nn.Buffer], order: list[int]) -> list[int]:
     """Each buffer in turn takes the lowest gap between the placed ones that it meets in time."""
-    columns = np.array([buffers[i][1:] for i in order], np.int64)
+    columns = np.array([buffers[i][1:] for i in order], np.int64).reshape(-1, 3)
     sizes, starts, ends = columns.T.copy()
     placed = np.zeros(len(order), np.int64)
     for n in range(len(order)):
