@@ -53,12 +53,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     # Read ahead of the parser, because they also govern how a failure to parse is reported.
     flags = set(words[: words.index("--")] if "--" in words else words) & set(_COMMON_FLAGS)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # a service may be started with either one closed
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115 (it lasts to the exit)
     try:
         result, status = _outcome(words, show_traceback="--traceback" in flags)
         if "--json" in flags:
             import json
 
-            print(json.dumps(_plain(result), allow_nan=False), flush=True)
+            print(json.dumps(_plain(result), allow_nan=False))
+        sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
     except OSError as error:

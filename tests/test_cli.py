@@ -147,6 +147,11 @@ def test_a_closed_pipe_is_quiet(words):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_it_runs_with_no_standard_output():
+    done = subprocess.run(["sh", "-c", '"$@" >&-', "sh", *COMMAND, "plugins"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_only_the_command_that_runs_is_imported():
     script = (
         "import sys; from nntrainer_core.cli import main; "

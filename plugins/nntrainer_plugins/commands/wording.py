@@ -36,7 +36,8 @@ def plan_totals(plan: nn.Plan) -> dict[str, Any]:
 
 def plan_summary(plan: nn.Plan) -> list[str]:
     totals = plan_totals(plan)
-    trained = f" ({totals['trained_parameters']:,} trained)" if plan.training else ""
+    partly = plan.training and totals["trained_parameters"] < totals["parameters"]
+    trained = f" ({totals['trained_parameters']:,} trained)" if partly else ""
     return [
         f"Plan for {'training' if plan.training else 'inference'}: "
         f"{counted(len(plan.layers), 'layer')}, "
