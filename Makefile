@@ -27,7 +27,7 @@ format: $(ENV)
 	$(VENV)/bin/ruff format .
 
 clean:
-	rm -rf $(VENV) build *.egg-info
+	rm -rf $(VENV) $(VENV)-* build *.egg-info
 	find nntrainer_core -name '*.so' -delete
 
 include kernels.mk examples/examples.mk bench/bench.mk

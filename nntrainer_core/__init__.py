@@ -55,7 +55,7 @@ from nntrainer_core.model import (
     atomic_write,
 )
 from nntrainer_core.planner import Buffer, Planner, height_bytes, lower_bound_bytes
-from nntrainer_core.tensor import InitializerName, Shape, TensorKind
+from nntrainer_core.tensor import InitializerName, Shape, Tensor, TensorKind
 
 __all__ = [  # noqa: RUF022 (grouped by audience)
     # Using models.
@@ -115,6 +115,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Settings",
     "Snapshot",
     "StepView",
+    "Tensor",
     "TensorKind",
     "atomic_write",
     "height_bytes",

@@ -58,7 +58,7 @@ class AppContext:
         self._working_directory = working_directory
         self._registered: dict[tuple[str, str], Provider] = {}
         self._found: dict[type, Provider] = {}
-        self._hooks: HookManager | None = None
+        self._hooks: pluggy.PluginManager | None = None
 
     @classmethod
     def default(cls) -> "AppContext":
@@ -184,7 +184,7 @@ class AppContext:
                 found.setdefault(entry.group, []).append(provider)
         return found
 
-    def _add_hooks(self, hooks: HookManager, provider: Provider) -> None:
+    def _add_hooks(self, hooks: pluggy.PluginManager, provider: Provider) -> None:
         name = f"{provider.distribution}:{provider.name}"
         try:
             hooks.register(plugin := provider._load(), name)

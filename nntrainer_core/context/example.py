@@ -38,4 +38,5 @@ class Example:
 
     def __str__(self) -> str:
         shown = {**self.properties, "input_shape": self.input_shape}
-        return " ".join(f"{k}={v}" for k, v in shown.items() if v is not None) or "defaults"
+        texts = (f"{key}={str(value)[:40]}" for key, value in shown.items() if value is not None)
+        return " ".join(texts) or "defaults"

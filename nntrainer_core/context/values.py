@@ -25,6 +25,11 @@ class ValueType:
     parse: Callable[[Any], Any]
     text: Callable[[Any], str] = str
 
+    @property
+    def is_object(self) -> bool:
+        """Whether values are Python objects, which no file can hold."""
+        return self.text is _unwritable
+
 
 def value_type(annotation: Any) -> ValueType:
     """The reader and writer for an annotation. Raises `TypeError` for one that has none."""

@@ -1,14 +1,18 @@
-from typing import Literal
+from typing import Literal, get_args
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
+
+ActivationName = Literal["none", "relu", "sigmoid", "tanh", "softmax"]
 
 
 class Activation(nn.Layer):
     """A function of each value, or a softmax along the width. The slope of relu at 0 is 0."""
 
-    activation: Literal["none", "relu", "sigmoid", "tanh", "softmax"] = nn.prop(
-        help="The function."
+    activation: ActivationName = nn.prop(help="The function.")
+
+    examples = tuple(
+        nn.Example(activation=name, input_shape="2:4:5") for name in get_args(ActivationName)
     )
 
     def finalize(self, ctx: nn.InitContext) -> None:

@@ -5,6 +5,11 @@ from nntrainer_core import kernels
 class Addition(nn.Layer):
     """The sum of any number of inputs of one shape."""
 
+    examples = (
+        nn.Example(input_shape="7"),
+        nn.Example(input_shape="2:4:5,2:4:5,2:4:5"),
+    )
+
     def finalize(self, ctx: nn.InitContext) -> None:
         if len(set(ctx.input_shapes)) > 1:
             raise nn.Error(

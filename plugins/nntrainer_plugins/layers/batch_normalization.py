@@ -28,6 +28,12 @@ class BatchNormalization(nn.Layer):
     )
     bias_decay: float = nn.prop(default=0.0, at_least=0, help="The same for beta.")
 
+    examples = (
+        nn.Example(input_shape="7"),
+        nn.Example(momentum=0.5, input_shape="2:4:5"),
+        nn.Example(axis=2, input_shape="2:4:5"),
+    )
+
     def finalize(self, ctx: nn.InitContext) -> None:
         shape = ctx.input_shape
         axis = self.axis or (1 if shape.channel > 1 else 3)

@@ -21,6 +21,19 @@ class Conv2D(WeightedLayer):
     )
     padding: Padding = nn.prop(default=Padding(), help=PADDING_HELP)
 
+    examples = (
+        nn.Example(filters=3, kernel_size=(3, 2), padding="same", input_shape="2:5:4"),
+        nn.Example(
+            filters=2,
+            kernel_size=2,
+            stride=(2, 3),
+            dilation=(2, 1),
+            padding=(1, 0, 2, 1),
+            disable_bias=True,
+            input_shape="3:6:5",
+        ),
+    )
+
     def finalize(self, ctx: nn.InitContext) -> None:
         shape = ctx.input_shape
         self._window, output = fit_window(

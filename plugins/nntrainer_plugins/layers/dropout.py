@@ -16,6 +16,11 @@ class Dropout(nn.Layer):
 
     dropout_rate: float = nn.prop(default=0.0, at_least=0, at_most=1, help="Up to 0.001 is off.")
 
+    examples = (
+        nn.Example(dropout_rate=0.3, input_shape="2:4:5,7"),
+        nn.Example(input_shape="2:4:5"),
+    )
+
     def finalize(self, ctx: nn.InitContext) -> None:
         ctx.set_outputs(ctx.input_shapes)
         self._rate = self.dropout_rate if ctx.training and self.dropout_rate > _LOWEST_RATE else 0.0

@@ -13,6 +13,11 @@ class Flatten(PassingLayer):
     start_dimension: int = nn.prop(default=1, at_least=1, at_most=3, help="The first axis joined.")
     end_dimension: int = nn.prop(default=3, at_least=1, at_most=3, help="The last axis joined.")
 
+    examples = (
+        nn.Example(input_shape="2:4:5"),
+        nn.Example(end_dimension=2, input_shape="2:4:5"),
+    )
+
     def validate(self) -> None:
         if self.start_dimension > self.end_dimension:
             raise nn.Error(

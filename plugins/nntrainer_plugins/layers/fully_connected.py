@@ -11,6 +11,11 @@ class FullyConnected(WeightedLayer):
 
     unit: int = nn.prop(at_least=1, help="The width of the output.")
 
+    examples = (
+        nn.Example(unit=5, input_shape="7"),
+        nn.Example(unit=17, disable_bias=True, input_shape="2:3:4"),
+    )
+
     def finalize(self, ctx: nn.InitContext) -> None:
         shape = ctx.input_shape
         ctx.set_output(shape.replace(width=self.unit))

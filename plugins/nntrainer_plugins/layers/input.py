@@ -20,6 +20,12 @@ class Input(PassingLayer):
         "is smaller by the root of the sample's size.",
     )
 
+    examples = (
+        nn.Example(input_shape="2:4:5"),
+        nn.Example(normalization=True, fixed_inputs=[0], input_shape="2:4:5"),
+        nn.Example(standardization=True, fixed_inputs=[0], input_shape="2:4:5"),
+    )
+
     def finalize(self, ctx: nn.InitContext) -> None:
         ctx.set_outputs(ctx.input_shapes)
         rescales = self.normalization or self.standardization

@@ -23,6 +23,13 @@ class Pooling2D(nn.Layer):
     )
     padding: Padding = nn.prop(default=Padding(), help=PADDING_HELP)
 
+    examples = (
+        nn.Example(pooling="max", pool_size=(3, 2), stride=(2, 1), padding=1, input_shape="2:5:4"),
+        nn.Example(pooling="average", pool_size=3, stride=2, padding="same", input_shape="2:4:5"),
+        nn.Example(pooling="global_max", input_shape="2:3:4"),
+        nn.Example(pooling="global_average", input_shape="2:3:4"),
+    )
+
     def validate(self) -> None:
         if not self.pooling.startswith("global"):
             if self.pool_size is None:

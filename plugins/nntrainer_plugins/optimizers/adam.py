@@ -18,6 +18,11 @@ class Adam(nn.Optimizer):
         default=False, help="Add epsilon after v's bias correction, as the paper and PyTorch do."
     )
 
+    examples = (
+        nn.Example(),
+        nn.Example(torch_ref=True, beta1=0.5),
+    )
+
     def finalize(self, ctx: nn.OptimizerInitContext) -> None:
         ctx.request_state("m")
         ctx.request_state("v")

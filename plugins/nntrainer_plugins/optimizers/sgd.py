@@ -8,6 +8,11 @@ class Sgd(nn.Optimizer):
     learning_rate: float = 1e-4
     momentum: float = nn.prop(default=0.0, at_least=0, below=1, help="0 keeps no state.")
 
+    examples = (
+        nn.Example(),
+        nn.Example(momentum=0.9, learning_rate=0.01),
+    )
+
     def finalize(self, ctx: nn.OptimizerInitContext) -> None:
         if self.momentum:
             ctx.request_state("velocity")

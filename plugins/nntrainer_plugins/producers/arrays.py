@@ -1,5 +1,13 @@
+from pathlib import Path
+
+import numpy as np
+
 import nntrainer_core as nn
 from nntrainer_plugins.producers.samples import are_class_numbers, check_class_numbers, chunks
+
+
+def _example(_: Path) -> dict[str, nn.Array]:
+    return {"x": np.arange(60).reshape(10, 2, 3), "y": np.arange(10) % 3}
 
 
 class Arrays(nn.Producer):
@@ -11,6 +19,8 @@ class Arrays(nn.Producer):
 
     x: object = nn.prop(help="The inputs.")
     y: object = nn.prop(default=None, help="Class numbers, or labels shaped like the output.")
+
+    examples = (nn.Example(setup=_example, input_shape="2:3", label_shape=3),)
 
     def open(self, ctx: nn.DataContext) -> None:
         with nn.located(None, "x"):

@@ -15,6 +15,14 @@ from nntrainer_plugins.producers.samples import are_class_numbers, check_class_n
 _MAX_HELD_BYTES = 2 << 20
 
 
+def _example(directory: Path) -> dict[str, Path]:
+    files = {"images": np.arange(60).reshape(10, 2, 3), "labels": np.arange(10) % 3}
+    for name, values in files.items():
+        header = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes()
+        (directory / name).write_bytes(header + values.astype(np.uint8).tobytes())
+    return {name: directory / name for name in files}
+
+
 class Idx(nn.Producer):
     """Two IDX files, the format of MNIST, gzipped or not, for a model with one input and label.
 
@@ -31,6 +39,8 @@ class Idx(nn.Producer):
         at_most=1e38,
         help="Multiplies the inputs. By default 1/255 for unsigned bytes, else 1.",
     )
+
+    examples = (nn.Example(setup=_example, input_shape="2:3", label_shape=3),)
 
     _files: ExitStack | None = None
     _labels: Records | None = None

@@ -20,6 +20,10 @@ class IterableSamples(nn.Producer):
 
     samples: object = nn.prop(help="An iterable, or a function that gives one for each epoch.")
 
+    examples = (
+        nn.Example(samples=[([i, -i], i % 3) for i in range(10)], input_shape=2, label_shape=3),
+    )
+
     _iterator: Iterator[Any] | None = None
 
     def open(self, ctx: nn.DataContext) -> None:

@@ -10,6 +10,11 @@ from nntrainer_plugins.producers.records import Records, about_file, open_regula
 _FLOAT = np.dtype("<f4")
 
 
+def _example(directory: Path) -> dict[str, Path]:
+    np.arange(10 * (6 + 2 + 3), dtype=_FLOAT).tofile(path := directory / "samples.dat")
+    return {"path": path}
+
+
 class RawFile(nn.Producer):
     """NNTrainer's sample file: float32 values with no header, each sample's inputs, then labels.
 
@@ -19,6 +24,8 @@ class RawFile(nn.Producer):
 
     path: Path = nn.prop(help="The file.")
     has_labels: bool = nn.prop(default=True, help="False for inputs alone, to predict from.")
+
+    examples = (nn.Example(setup=_example, input_shape="2:3,2", label_shape=3),)
 
     _file: BinaryIO | None = None
 

@@ -1,0 +1,1 @@
+"""The checks that a plugin keeps its promises. They drive it through real models."""

@@ -1,0 +1,112 @@
+"""Finite differences in float32 that know their own error.
+
+Each value is moved by +-h and +-h/2. The two central differences give a Richardson estimate, and
+how far they disagree bounds its error. A kink within h of the point can leave them agreeing, but
+then the second differences do not halve with the step, as they do for a smooth function, and that
+is counted as error too. Where the error is too large to show a fault of 1%, other steps are tried.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import nntrainer_core as nn
+from nntrainer_sdk.conformance.checks import Broken, index_of
+
+_STEPS = (2.0**-6, 2.0**-3, 2.0**-9, 2.0**-12)
+_MAX_VALUES = 96  # of one tensor; a larger one is sampled
+_ACCEPTED = 2e-3  # relative error, on top of the estimate's own
+_SHARP = 5e-3  # an allowance below this share of a value would show an error of 1%
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+
+# The outputs, flat and in float64, for a changed tensor.
+Function = Callable[[nn.Array], nn.Array]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    slope: float
+    error: float
+
+
+def verify(
+    name: str, found: nn.Array, point: nn.Array, function: Function, incoming: nn.Array
+) -> None:
+    """Require `found` to be the gradient of `incoming . function(x)` at `point`."""
+    rng = np.random.default_rng(0)
+    chosen = np.arange(point.size)
+    if point.size > _MAX_VALUES:
+        chosen = np.unique([0, point.size - 1, *rng.choice(point.size, _MAX_VALUES, replace=False)])
+    centre = function(point)
+    estimates = [_best_estimate(function, point, int(i), centre, incoming) for i in chosen]
+    slopes = np.array([estimate.slope for estimate in estimates])
+    errors = np.array([estimate.error for estimate in estimates])
+    values = found.ravel()[chosen].astype(np.float64)
+
+    usable = np.isfinite(errors)
+    scale = float(np.sqrt(np.mean(slopes[usable] ** 2))) if usable.any() else 0.0
+    allowed = errors + _ACCEPTED * np.abs(slopes) + 1e-4 * scale + 1e-7
+    excess = np.where(usable, np.nan_to_num(np.abs(values - slopes), nan=np.inf), 0) - allowed
+    if (wrong := excess > 0).any():
+        worst = int(excess.argmax())
+        off = abs(values[worst] - slopes[worst]) / max(abs(slopes[worst]), scale, 1e-30)
+        raise Broken(
+            f"{name} is wrong in {wrong.sum()} of the {len(chosen)} values tried. At "
+            f"{list(index_of(int(chosen[worst]), point.shape))} it is {values[worst]:.6g}, and "
+            f"finite differences give {slopes[worst]:.6g} +- {errors[worst]:.1g}"
+            + (f", {off:.1%} away" if off < 10 else "")
+            + _pattern(values[usable], slopes[usable])
+        )
+    # A true gradient of zero has no 1% to show: there, the allowance must only be small.
+    sharp = usable & (errors <= np.maximum(_SHARP * np.maximum(np.abs(slopes), scale), 1e-4))
+    if sharp.mean() < 0.5:
+        raise Broken(
+            f"{name} cannot be verified: finite differences are sharp for only {sharp.sum()} of "
+            f"{len(chosen)} values. The function jumps, is noisy or is not finite around these "
+            "inputs; give the example an input_range, fixed_inputs, or a smaller shape"
+        )
+
+
+def _best_estimate(
+    function: Function, point: nn.Array, i: int, centre: nn.Array, incoming: nn.Array
+) -> Estimate:
+    best = Estimate(0.0, np.inf)
+    for step in _STEPS:
+        h = step * max(1.0, abs(float(point.flat[i])))
+        estimate = _estimate(function, point, i, h, centre, incoming)
+        if estimate.error < best.error:
+            best = estimate
+        if best.error <= _ACCEPTED * abs(best.slope):
+            break
+    return best
+
+
+def _estimate(
+    function: Function, point: nn.Array, i: int, h: float, centre: nn.Array, incoming: nn.Array
+) -> Estimate:
+    slopes, noise = [], 0.0
+    for step in (h, -h, h / 2, -h / 2):
+        moved = point.copy()
+        moved.flat[i] += step
+        outputs = function(moved)
+        if not np.isfinite(outputs).all():
+            return Estimate(0.0, np.inf)
+        taken = float(moved.flat[i]) - float(point.flat[i])  # what float32 made of the step
+        slopes.append(float(incoming @ (outputs - centre)) / taken)
+        terms = (incoming * np.maximum(np.abs(outputs), np.abs(centre)))[outputs != centre]
+        noise = max(noise, _ROUNDING * float(np.linalg.norm(terms)) / h)
+    right, left, near_right, near_left = slopes
+    far, near = (right + left) / 2, (near_right + near_left) / 2
+    bend = abs((right - left) - 2 * (near_right - near_left))
+    return Estimate((4 * near - far) / 3, 2 * (abs(far - near) + bend) + noise)
+
+
+def _pattern(values: nn.Array, slopes: nn.Array) -> str:
+    """Say so if one factor explains the whole difference."""
+    if not values.any():
+        return ". All its values are 0"
+    with np.errstate(all="ignore"):
+        factor = float(values @ slopes / (slopes @ slopes))
+        fits = np.linalg.norm(values - factor * slopes) < 2e-3 * np.linalg.norm(values)
+    return f". Throughout, it is {factor:.4g} times the right value" if fits else ""

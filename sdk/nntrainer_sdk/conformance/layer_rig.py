@@ -1,0 +1,321 @@
+"""A layer or loss inside a real model, between probes that feed it and read it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+import nntrainer_core as nn
+from nntrainer_sdk.conformance.checks import Values
+from nntrainer_sdk.conformance.common import Rig
+from nntrainer_sdk.conformance.memory import METHODS, Run, Watcher
+
+SUBJECT = "it"
+BATCH = 3
+
+
+class Tap(nn.Layer):
+    """Adds a learned offset, at first zero. Being trainable, it makes the next layer's derivative
+    needed."""
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        ctx.set_output(ctx.input_shape)
+        ctx.request_weight("offset", ctx.input_shape.sample, init=0.0)
+        ctx.declare(gradient_reads=[])
+
+    def forward(self, ctx: nn.RunContext) -> None:
+        np.add(ctx.input, ctx.weights["offset"], out=ctx.output)
+
+    def calc_gradient(self, ctx: nn.RunContext) -> None:
+        np.sum(ctx.output_grad, axis=0, out=ctx.grads["offset"])
+
+
+class ChannelsLast(nn.Layer):
+    """Hands its input on in NHWC, as a convolution would."""
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        ctx.set_output(ctx.input_shape)
+        ctx.declare(layout="nhwc", derivative_reads=[])
+
+    def forward(self, ctx: nn.RunContext) -> None:
+        ctx.output = ctx.input
+
+    def calc_derivative(self, ctx: nn.RunContext) -> None:
+        ctx.input_grad = ctx.output_grad
+
+
+class Inject(nn.Loss):
+    """Sends its label back as the derivative, whatever its input is."""
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        ctx.request_label(ctx.input_shape)
+        ctx.declare(derivative_reads=[])
+
+    def forward(self, ctx: nn.RunContext) -> None:
+        ctx.loss[...] = 0
+
+    def calc_derivative(self, ctx: nn.RunContext) -> None:
+        ctx.input_grad = ctx.label * len(ctx.label)
+
+
+class Hold(nn.Optimizer):
+    def update(self, ctx: nn.UpdateContext) -> None:
+        """Leave the weight as it is."""
+
+
+@dataclass(frozen=True)
+class Data:
+    """For a layer, `labels` are the incoming derivatives of its outputs."""
+
+    inputs: list[nn.Array]
+    labels: list[nn.Array]
+
+    def rows(self, rows: slice) -> "Data":
+        return Data([x[rows] for x in self.inputs], [y[rows] for y in self.labels])
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One of the situations that a layer can be put in."""
+
+    mode: Literal["training", "inference"] = "training"
+    frozen: bool = False
+    without_derivative: Collection[int] = ()
+    aliasing: bool = False
+    channels_last: bool = False
+    batch_size: int = BATCH
+    threads: int = 1
+    seed: int = 0
+
+    def __str__(self) -> str:
+        words = [f"in {self.mode}", "frozen" * self.frozen, "fed in NHWC" * self.channels_last]
+        if self.without_derivative:
+            words.append(f"with no derivative wanted for input {list(self.without_derivative)}")
+        return ", ".join(filter(None, words))
+
+
+TRAINING, INFERENCE = Setting(), Setting("inference")
+
+
+class _ForwardDone(Exception):
+    pass
+
+
+@dataclass
+class _Recorder:
+    """Copies what the subject gives as it appears, before the arena reuses it."""
+
+    is_loss: bool
+    watcher: Watcher | None
+    forward_only: bool
+    values: Values = field(default_factory=dict)
+
+    def __call__(self, view: nn.StepView, run: Run) -> None:
+        step = view.step
+        if step.operation == "check" and self.forward_only:
+            raise _ForwardDone  # before any counter moves, so that random masks stay as they are
+        own = step.node.partition("/")[0] == SUBJECT and step.operation in METHODS
+        own &= step.operation != "update"
+        if own and self.watcher:
+            self.watcher(view, run)
+        else:
+            run()
+        kind, _, index = step.node.partition(".")
+        if kind == "inject" and step.operation == "forward":
+            self._keep(f"output {index}", view, step.reads["input", 0], step.reads["label", 0])
+        elif kind == "tap" and step.operation == "gradient":
+            name = f"the derivative for input {index}"
+            self._keep(name, view, step.reads["output_grad", 0], None)
+            if self.is_loss:  # undo the core's averaging
+                self.values[name] *= view.samples
+        for (role, key), tensor in step.writes.items() if own else ():
+            if role == "loss":
+                self.values["the loss"] = view.array(tensor).copy()
+            elif role == "grad":
+                self.values[gradient_name(f"{step.node}/{key}")] = view.array(tensor).copy()
+
+    def _keep(
+        self, name: str, view: nn.StepView, tensor: nn.Tensor, like: nn.Tensor | None
+    ) -> None:
+        shape = (like or tensor).shape[1:]
+        self.values[name] = view.array(tensor).reshape(-1, *shape).copy()
+
+
+class LayerRig(Rig):
+    @property
+    def is_loss(self) -> bool:
+        return issubclass(self.case.cls, nn.Loss)
+
+    @cached_property
+    def input_shapes(self) -> tuple[nn.Shape, ...]:
+        return Tap(input_shape=self.case.example.input_shape).input_shape
+
+    @cached_property
+    def differentiable(self) -> list[int]:
+        """The inputs that have a derivative."""
+        cls, fixed = self.case.cls, self.case.example.fixed_inputs
+        methods = ("calc_derivative", "backward")
+        written = any(getattr(cls, name) is not getattr(nn.Layer, name) for name in methods)
+        if not (written or issubclass(cls, nn.Composite | nn.Loss)):
+            return []
+        return [i for i in range(len(self.input_shapes)) if i not in fixed]
+
+    @cached_property
+    def plan(self) -> nn.Plan:
+        return self.model(TRAINING).plan()
+
+    @cached_property
+    def declarations(self) -> list[Any]:
+        """Those of the subject, or of a composite's layers, in training and in inference."""
+        return [
+            final.contract.declarations
+            for route in self.plan.routes.values()
+            for name, final in route.network.nodes.items()
+            if name.partition("/")[0] == SUBJECT
+        ]
+
+    @cached_property
+    def trained(self) -> list[str]:
+        return [w.name for w in self.plan.optimizers if w.name.startswith(f"{SUBJECT}/")]
+
+    @cached_property
+    def weights(self) -> Values:
+        """Away from their initial values, where a gamma of 1 or a bias of 0 would hide faults."""
+        model, rng = self.model(TRAINING), np.random.default_rng(1)
+        for name in self.trained:
+            values = model.weights[name]
+            model.weights[name] = values + rng.uniform(-0.3, 0.3, values.shape)
+        if any(weight.kind is nn.TensorKind.STATE for weight in self.plan.weights):
+            data = self.data(seed=2)
+            model.train_step(data.inputs, data.labels)
+        return {name: w for name, w in model.weights.items() if name.startswith(f"{SUBJECT}/")}
+
+    @cached_property
+    def baseline(self) -> Values:
+        return self.run()
+
+    def probe(self) -> None:
+        nn.Model(self.layers(INFERENCE), app_context=self.case.app).plan()
+
+    def layers(self, setting: Setting) -> list[nn.Layer]:
+        """The taps, and the subject that reads them."""
+        layers: list[nn.Layer] = []
+        sources = []
+        for i, shape in enumerate(self.input_shapes):
+            wanted = i in self.differentiable and i not in setting.without_derivative
+            layers.append(Tap(name=f"tap.{i}", input_shape=shape, trainable=wanted))
+            if setting.channels_last:
+                layers.append(ChannelsLast(name=f"nhwc.{i}"))
+            sources.append(layers[-1].name)
+        subject = self.case.make(name=SUBJECT, input_layers=sources)
+        return [*layers, subject.with_properties(trainable=False) if setting.frozen else subject]
+
+    @cached_property
+    def output_count(self) -> int:
+        return len(nn.Model(self.layers(INFERENCE), app_context=self.case.app).outputs)
+
+    def model(self, setting: Setting) -> nn.Model:
+        layers = self.layers(setting)
+        for i in range(0 if self.is_loss else self.output_count):
+            layers.append(Inject(name=f"inject.{i}", input_layers=f"{SUBJECT}({i})"))
+        return nn.Model(
+            layers,
+            optimizer=Hold(),
+            planner="sdk_aliased" if setting.aliasing else "sdk_apart",
+            batch_size=setting.batch_size,
+            threads=setting.threads,
+            seed=setting.seed,
+            app_context=self.case.app,
+        )
+
+    def loaded(self, setting: Setting) -> nn.Model:
+        model = self.model(setting)
+        for name, values in self.weights.items():
+            model.weights[name] = values
+        return model
+
+    def data(self, samples: int = BATCH, seed: int = 0) -> Data:
+        rng, example = np.random.default_rng(seed), self.case.example
+        inputs = []
+        for shape in self.input_shapes:
+            size, bounds = (samples, *shape.sample), example.input_range
+            values = rng.uniform(*bounds, size) if bounds else rng.standard_normal(size)
+            inputs.append(values.astype(np.float32))
+        labels = [self._labels(port, samples, rng) for port in self.plan.ports.labels]
+        if example.prepare:
+            example.prepare(rng, inputs, labels if self.is_loss else [])
+        return Data(inputs, labels)
+
+    def run(
+        self,
+        setting: Setting = TRAINING,
+        data: Data | None = None,
+        watcher: Watcher | None = None,
+        model: nn.Model | None = None,
+    ) -> Values:
+        """All that one step gives, by name. `watcher` wraps the subject's own methods."""
+        model, data = model or self.loaded(setting), data or self.data()
+        recorder = _Recorder(self.is_loss, watcher, forward_only=False)
+        with model.watch(recorder), np.errstate(all="ignore"):
+            step = model.train_step if setting.mode == "training" else model.evaluate
+            step(data.inputs, data.labels)
+        for weight in model.plan().weights:
+            if weight.kind is nn.TensorKind.STATE:
+                recorder.values[f"the state '{_short(weight.name)}'"] = model.weights[weight.name]
+        return recorder.values
+
+    def forward(self, model: nn.Model, data: Data) -> nn.Array:
+        """The outputs of a training step that stops there, flat and in float64."""
+        recorder = _Recorder(self.is_loss, None, forward_only=True)
+        try:
+            with model.watch(recorder), np.errstate(all="ignore"):
+                model.train_step(data.inputs, data.labels)
+        except _ForwardDone:
+            pass
+        return np.concatenate([v.ravel() for v in recorder.values.values()], dtype=np.float64)
+
+    def incoming(self, data: Data) -> nn.Array:
+        """The weights of `forward`'s values in the sum whose gradient a step computes."""
+        if self.is_loss:
+            return np.ones(len(data.inputs[0]))
+        return np.concatenate([label.ravel() for label in data.labels], dtype=np.float64)
+
+    def settings(self) -> list[Setting]:
+        """Every situation that changes which methods run, or what they are given."""
+        found = [TRAINING, INFERENCE]
+        subsets = [(i,) for i in self.differentiable] + [tuple(self.differentiable)]
+        found += (replace(TRAINING, without_derivative=s) for s in dict.fromkeys(subsets) if s)
+        if self.weights:
+            found.append(replace(TRAINING, frozen=True))
+            found.append(replace(TRAINING, frozen=True, without_derivative=self.differentiable))
+        return found
+
+    def _labels(self, port: nn.Port, samples: int, rng: np.random.Generator) -> nn.Array:
+        shape = (samples, *port.shape.sample)
+        if getattr(self.case.cls, "logits_of", None) == "softmax" and port.dtype.kind == "f":
+            classes = rng.integers(shape[-1], size=shape[:-1])
+            return np.eye(shape[-1], dtype=port.dtype)[classes]
+        if port.dtype.kind != "f":
+            low, high = port.bounds or (0, 1)
+            return rng.integers(int(low), int(high), shape, endpoint=True).astype(port.dtype)
+        values = rng.uniform(*port.bounds, shape) if port.bounds else rng.standard_normal(shape)
+        return values.astype(port.dtype)
+
+
+def gradient_name(weight: str) -> str:
+    return f"the gradient of '{_short(weight)}'"
+
+
+def per_sample(values: Values) -> Values:
+    """Those of a run's results that have a batch axis."""
+    return {k: v for k, v in values.items() if k.startswith(("output", "the loss", "the deriv"))}
+
+
+def outputs_of(values: Values) -> Values:
+    return {k: v for k, v in values.items() if k.startswith(("output", "the loss"))}
+
+
+def _short(weight: str) -> str:
+    return weight.removeprefix(f"{SUBJECT}/")
