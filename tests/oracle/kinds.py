@@ -49,21 +49,29 @@ def sometimes(random, chance, **choices):
     return {key: random.choice(of) for key, of in choices.items() if random.random() < chance}
 
 
+def exact(value, *sources):
+    return value
+
+
 @dataclass
 class Site:
-    """One node in one pass. A weight missing from `values` is drawn, if there is an `rng`."""
+    """One node in one pass. A weight missing from `values` is drawn, if there is an `rng`.
+
+    A layer passes any statistic that it subtracts from many values through `rounding`. Its error
+    is the same in all of them, so it adds up where independent roundings would cancel.
+    """
 
     name: str
     values: dict
     training: bool  # the model's mode
     frozen: bool = False
     mask: np.ndarray | None = None
+    rounding: Callable = exact
     rng: np.random.Generator | None = None
     grads: dict = field(default_factory=dict)
     new_states: dict = field(default_factory=dict)
     decays: dict = field(default_factory=dict)  # the factor of the weight in its gradient
     penalty: float = 0.0
-    gain: float = 1.0  # how much the layer magnifies terms that then cancel, and their rounding
 
     @property
     def learning(self):

@@ -196,14 +196,13 @@ def batch_normalization(
             "moving_variance": momentum * moving_variance + (1 - momentum) * variance,
         }
     deviation = np.sqrt(variance + epsilon)
-    normal = (x - mean) / deviation
-    site.gain = np.max(abs(gamma) / deviation)
+    normal = (x - site.rounding(mean, x)) / deviation
 
     def back(dy):
         site.grads = {"gamma": np.sum(dy * normal, others), "beta": dy.sum(others)}
         if site.learning:
             along = np.mean(dy * normal, others, keepdims=True)
-            dy = dy - dy.mean(others, keepdims=True) - normal * along
+            dy = dy - site.rounding(dy.mean(others, keepdims=True), dy) - normal * along
         return dy * gamma / deviation
 
     return gamma * normal + beta, back

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tests.oracle import layers, losses  # noqa: F401 (they fill the table)
-from tests.oracle.kinds import KINDS, Site
+from tests.oracle.kinds import KINDS, Site, exact
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,6 @@ class Result:
     penalty: float = 0.0
 
 
-def exact(value, *sources, gain=1.0):
-    return value
-
-
 def run(nodes, weights, inputs, labels=None, *, training, frozen=(), masks=None, rounding=exact):
     """One batch through written-out nodes. `inputs`, `labels` and `masks` are by section.
 
@@ -100,9 +96,10 @@ def run(nodes, weights, inputs, labels=None, *, training, frozen=(), masks=None,
             dx = rounding(dx, label / label.size)
             derivatives[node.inputs[0]] = derivatives.get(node.inputs[0], 0) + dx
             continue
-        site = Site(node.name, weights, training, node.name in frozen, (masks or {}).get(node.name))
+        mask = (masks or {}).get(node.name)
+        site = Site(node.name, weights, training, node.name in frozen, mask, rounding)
         ys, back = KINDS[node.type].run(site, *xs, **node.properties)
-        ys = [rounding(y, *xs, gain=site.gain) for y in listed(ys)]
+        ys = [rounding(y, *xs) for y in listed(ys)]
         values |= {(node.name, i): y for i, y in enumerate(ys)}
         tape.append((node, site, ys, back))
         result.penalty += site.penalty
@@ -117,7 +114,7 @@ def run(nodes, weights, inputs, labels=None, *, training, frozen=(), masks=None,
             continue
         dys = [np.zeros_like(y) if dy is None else dy for y, dy in zip(ys, dys, strict=True)]
         for source, dx in zip(node.inputs, listed(back(*dys)), strict=bool(node.inputs)):
-            derivatives[source] = derivatives.get(source, 0) + rounding(dx, *dys, gain=site.gain)
+            derivatives[source] = derivatives.get(source, 0) + rounding(dx, *dys)
         for key, decay in site.decays.items():
             if key in site.grads and not site.frozen:
                 name = f"{node.name}/{key}"

@@ -39,9 +39,9 @@ def shakes():
 def _shake(seed, sign):
     rng = np.random.default_rng(seed)
 
-    def rounding(value, *sources, gain=1.0):
+    def rounding(value, *sources):
         # What cancels inside a layer leaves an error on the scale of what went in.
-        scale = max(_typical(value), gain * max(map(_typical, sources)))
+        scale = max(map(_typical, (value, *sources)))
         return value + sign * SHAKE * (scale + abs(value)) * rng.standard_normal(np.shape(value))
 
     return rounding
