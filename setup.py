@@ -1,5 +1,7 @@
 """Compiles the kernel library and its cffi binding. Everything else is in pyproject.toml."""
 
+import os
+import shlex
 from pathlib import Path
 
 from cffi import FFI
@@ -12,6 +14,8 @@ SOURCES = Path("nntrainer_core/kernels/c")
 # Contraction is off so that only the multiply-adds which the source names are fused: uniform
 # random numbers must have the same bits on every instruction set.
 FLAGS = ["-std=c11", "-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
+# CFLAGS goes before those flags on the command line, so it cannot override them. This can.
+FLAGS += shlex.split(os.environ.get("NNTRAINER_CFLAGS", ""))
 
 
 class BuildWithBinding(build_ext):

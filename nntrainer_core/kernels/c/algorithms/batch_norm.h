@@ -1,8 +1,10 @@
 /* Batch normalization of x shaped (outer, channels, inner).
  *
- * Every pass is one of two things: a pair of sums for each channel, or the map
- *     out = (x - mean) x_gain + dy dy_gain + offset.
- * The mean is never folded into the offset, which would cancel badly when |mean| >> std.
+ * Every pass is one of two things: a pair of sums for each channel, or one of the maps
+ *     forward   (x - mean) x_gain + offset
+ *     backward  (x - mean) x_gain + (dy + offset) dy_gain
+ *     frozen    dy dy_gain
+ * Means are subtracted first. Folded into an offset, they would cancel badly when |mean| >> std.
  * With inner = 1 vectors run across the channels, and otherwise along the inner axis. */
 
 struct normalization {
@@ -124,14 +126,13 @@ INLINE void map_lines(const struct normalization *context, size_t begin, size_t 
         size_t line_channel = across ? 0 : line % a.channels;
         for (size_t i = 0; i < width; i += LANES) {
             size_t at = line * width + i, left = width - i, c = across ? i : line_channel;
-            floats out = splat(0);
-            if (with_x)
-                out = multiply_add(load_up_to(a.x + at, left) - coefficient(a.mean, across, c, left),
-                                   coefficient(n.x_gain, across, c, left),
-                                   coefficient(n.offset, across, c, left));
-            if (with_dy)
-                out = multiply_add(load_up_to(a.dy + at, left),
-                                   coefficient(n.dy_gain, across, c, left), out);
+            floats out = with_dy ? load_up_to(a.dy + at, left) : splat(0);
+            if (with_x) out += coefficient(n.offset, across, c, left);
+            if (with_dy) out *= coefficient(n.dy_gain, across, c, left);
+            if (with_x) {
+                floats centred = load_up_to(a.x + at, left) - coefficient(a.mean, across, c, left);
+                out = multiply_add(centred, coefficient(n.x_gain, across, c, left), out);
+            }
             store_up_to(a.out + at, out, left);
         }
     }
@@ -199,7 +200,7 @@ static void batch_norm_backward(const void *arguments) {
         if (a->dgamma) a->dgamma[c] = (float)dgamma;
         n.dy_gain[c] = (float)gain;
         n.x_gain[c] = (float)(-gain * inverse * dgamma / count);
-        n.offset[c] = (float)(-gain * dbeta / count);
+        n.offset[c] = (float)(-dbeta / count);
     }
     if (a->out) map_all_lines(&n);
 }
