@@ -71,35 +71,46 @@ def verify(
 def _best_estimate(
     function: Function, point: nn.Array, i: int, centre: nn.Array, incoming: nn.Array
 ) -> Estimate:
-    best = Estimate(0.0, np.inf)
+    tried: list[tuple[float, Estimate]] = []
+    # The size of each output that any step has moved. A step too small to move a large output
+    # gives a slope of 0, and only the other steps can tell that this is rounding.
+    moved = np.zeros_like(centre)
     for step in _STEPS:
         h = step * max(1.0, abs(float(point.flat[i])))
-        estimate = _estimate(function, point, i, h, centre, incoming)
-        if estimate.error < best.error:
-            best = estimate
-        if best.error <= _ACCEPTED * abs(best.slope):
+        tried.append((h, _estimate(function, point, i, h, centre, incoming, moved)))
+        noise = _ROUNDING * float(np.linalg.norm(incoming * moved))
+        best = min(
+            (Estimate(e.slope, e.error + noise / h) for h, e in tried), key=lambda e: e.error
+        )
+        if best.error <= _ACCEPTED * abs(best.slope) and (best.slope or len(tried) > 1):
             break
     return best
 
 
 def _estimate(
-    function: Function, point: nn.Array, i: int, h: float, centre: nn.Array, incoming: nn.Array
+    function: Function,
+    point: nn.Array,
+    i: int,
+    h: float,
+    centre: nn.Array,
+    incoming: nn.Array,
+    moved: nn.Array,
 ) -> Estimate:
-    slopes, noise = [], 0.0
+    """The slope at one step size, with its error apart from rounding. It updates `moved`."""
+    slopes = []
     for step in (h, -h, h / 2, -h / 2):
-        moved = point.copy()
-        moved.flat[i] += step
-        outputs = function(moved)
+        changed = point.copy()
+        changed.flat[i] += step
+        outputs = function(changed)
         if not np.isfinite(outputs).all():
             return Estimate(0.0, np.inf)
-        taken = float(moved.flat[i]) - float(point.flat[i])  # what float32 made of the step
+        taken = float(changed.flat[i]) - float(point.flat[i])  # what float32 made of the step
         slopes.append(float(incoming @ (outputs - centre)) / taken)
-        terms = (incoming * np.maximum(np.abs(outputs), np.abs(centre)))[outputs != centre]
-        noise = max(noise, _ROUNDING * float(np.linalg.norm(terms)) / h)
+        np.maximum(moved, np.maximum(abs(outputs), abs(centre)), out=moved, where=outputs != centre)
     right, left, near_right, near_left = slopes
     far, near = (right + left) / 2, (near_right + near_left) / 2
     bend = abs((right - left) - 2 * (near_right - near_left))
-    return Estimate((4 * near - far) / 3, 2 * (abs(far - near) + bend) + noise)
+    return Estimate((4 * near - far) / 3, 2 * (abs(far - near) + bend))
 
 
 def _pattern(values: nn.Array, slopes: nn.Array) -> str:

@@ -26,7 +26,7 @@ def saves_and_loads(rig: LayerRig) -> None:
     model.train_step(data.inputs, data.labels)
     model.save(path := rig.case.directory / "model.safetensors")
     app = rig.case.app.clone()
-    app.register(Tap, replace=True)
+    app.register(Tap, "sdk_tap")
     loaded = nn.Model.load(path, app_context=app)
 
     def outcome(each: nn.Model) -> dict[str, nn.Array]:

@@ -65,8 +65,8 @@ class OptimizerRig(Rig):
     @cached_property
     def app(self) -> nn.AppContext:
         app = self.case.app.clone()
-        app.register(Bowl, replace=True)
-        app.register(Total, replace=True)
+        app.register(Bowl, "sdk_bowl")
+        app.register(Total, "sdk_total")
         return app
 
     def model(self, pieces: Sequence[int] = ()) -> nn.Model:

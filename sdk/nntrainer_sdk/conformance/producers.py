@@ -74,7 +74,7 @@ class ProducerRig(Rig):
         self, producer: nn.Producer, size: int = _BATCH, *, with_labels: bool = True
     ) -> nn.Array:
         """Batches in order, until the epoch ends."""
-        end = producer.length() if self.has("read") else MAX_SAMPLES + size
+        end = producer.length() if self.has("read") else MAX_SAMPLES + 2 * size
         if end is None:
             raise Broken("it has a read method, but length() is None")
         parts = []

@@ -145,7 +145,7 @@ def rigs(
     if not (isinstance(cls, type) and getattr(cls, "plugin_kind", None) in KINDS):
         raise nn.Error(f"{cls!r} cannot be checked: the suite is for {', '.join(KINDS)} classes")
     if app.provider_of(cls) is None:
-        app.register(cls, f"sdk_{cls.__name__}")
+        app.register(cls, replace=True)
     for given in (cls.examples or [nn.Example()]) if cases is None else cases:
         example = given if isinstance(given, nn.Example) else nn.Example(**given)
         if isinstance(example, Golden):
