@@ -22,12 +22,11 @@ _STEPS = 30
 )
 def saves_and_loads(rig: LayerRig) -> None:
     """A trained model that holds it predicts the same, and trains on the same, from its file."""
+    rig.case.app.register(Tap, "sdk_tap")
     model, data = _real_model(rig, 0.01), rig.data(seed=3)
     model.train_step(data.inputs, data.labels)
     model.save(path := rig.case.directory / "model.safetensors")
-    app = rig.case.app.clone()
-    app.register(Tap, "sdk_tap")
-    loaded = nn.Model.load(path, app_context=app)
+    loaded = nn.Model.load(path, app_context=rig.case.app)
 
     def outcome(each: nn.Model) -> dict[str, nn.Array]:
         predicted = each.predict(data.inputs)
