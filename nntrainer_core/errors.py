@@ -51,14 +51,18 @@ def located(place: Place | None, key: str | None = None) -> Iterator[None]:
         raise
 
 
-def suggestion(found: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else the choices."""
+def suggestion(found: str, known: Iterable[str], *, otherwise: str = "") -> str:
+    """The end of a message about an unknown name: the nearest known one, or else the choices.
+
+    `otherwise` is a sentence to add where no name is near.
+    """
     import difflib
 
     names = sorted(known)
     if nearest := difflib.get_close_matches(found.lower(), names, n=1):
         return f"Did you mean '{nearest[0]}'?"
     if not names:
-        return "There are none."
+        return f"There are none. {otherwise}".rstrip()
     shown = 30
-    return f"Choose from: {', '.join(names[:shown])}{', ...' if len(names) > shown else '.'}"
+    choices = ", ".join(names[:shown]) + (", ..." if len(names) > shown else ".")
+    return f"Choose from: {choices} {otherwise}".rstrip()

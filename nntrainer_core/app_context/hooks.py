@@ -32,6 +32,10 @@ class Hooks:
     def register_plugins(self, app: "AppContext") -> None:
         """Call `app.register` for types that have no entry point of their own."""
 
+    @hookspec(firstresult=True)
+    def distribution_for(self, group: str, name: str) -> str | None:
+        """Name the distribution to install for a type that is missing, if you know it."""
+
     @hookspec
     def graph_passes(self) -> Iterable[Pass]:
         """Give passes to run on every model."""

@@ -4,7 +4,7 @@ import os
 import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +14,9 @@ import importlib_metadata
 import pluggy
 
 from nntrainer_core.app_context.hooks import HookManager
+from nntrainer_core.app_context.missing import missing_type, unknown_type
 from nntrainer_core.context import API_VERSION, Layer, Loss, Plugin
-from nntrainer_core.errors import Error, suggestion
+from nntrainer_core.errors import Error
 
 P = TypeVar("P", bound=Plugin)
 
@@ -121,8 +122,11 @@ class AppContext:
         registered = [p for (each, _), p in self._registered.items() if each == group]
         return sorted([*registered, *self._installed.get(group, [])], key=lambda p: p.name)
 
-    def find(self, kind: type[P], name: str) -> type[P]:
-        """The class for `name` or `distribution:name`. A loss is also found as an `nn.Layer`."""
+    def find(self, kind: type[P], name: str, *, other_names: Iterable[str] = ()) -> type[P]:
+        """The class for `name` or `distribution:name`. A loss is also found as an `nn.Layer`.
+
+        `other_names` are those that the caller handles itself, for an error to offer too.
+        """
         distribution, _, bare = str(name).strip().lower().rpartition(":")
         known = self._providers_for(kind, both_ways=False)
         matches = [p for p in known if p.name == bare]
@@ -131,8 +135,10 @@ class AppContext:
         elif registered := [p for p in matches if p.distribution is None]:
             matches = registered
         if not matches:
-            names = {f"{p.distribution}:{p.name}" if distribution else p.name for p in known}
-            raise Error(f"there is no {kind.plugin_kind} '{name}'. {suggestion(str(name), names)}")
+            if source := distribution or self._distribution_for(kind, bare):
+                raise missing_type(kind.plugin_kind, bare, _normalized(source), known)
+            names = {*(p.name for p in known), *other_names}
+            raise unknown_type(kind.plugin_kind, str(name), names)
         if len(matches) > 1:
             choices = " or ".join(sorted(f"{p.distribution}:{p.name}" for p in matches))
             raise Error(f"more than one distribution provides '{name}'. Write {choices}.")
@@ -165,10 +171,11 @@ class AppContext:
         return name
 
     def _providers_for(self, kind: type[Plugin], *, both_ways: bool = True) -> list[Provider]:
-        """Layers and losses stand in the same sections of a file, so they share their names."""
-        shared = issubclass(kind, Layer) and (both_ways or not issubclass(kind, Loss))
-        groups = (Layer.plugin_group, Loss.plugin_group) if shared else (kind.plugin_group,)
-        return [provider for group in groups for provider in self.providers(group)]
+        return [p for group in _groups(kind, both_ways=both_ways) for p in self.providers(group)]
+
+    def _distribution_for(self, kind: type[Plugin], name: str) -> str | None:
+        ask, groups = self.hooks.hook.distribution_for, _groups(kind, both_ways=False)
+        return next(filter(None, (ask(group=group, name=name) for group in groups)), None)
 
     @cached_property
     def _installed(self) -> dict[str, list[Provider]]:
@@ -201,6 +208,12 @@ class AppContext:
 def default_name(cls: type) -> str:
     """`FocalLoss` is `focal_loss`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
+
+
+def _groups(kind: type[Plugin], *, both_ways: bool) -> tuple[str, ...]:
+    """Layers and losses stand in the same sections of a file, so they share their names."""
+    shared = issubclass(kind, Layer) and (both_ways or not issubclass(kind, Loss))
+    return (Layer.plugin_group, Loss.plugin_group) if shared else (kind.plugin_group,)
 
 
 def _normalized(distribution: str) -> str:

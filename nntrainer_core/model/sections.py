@@ -32,7 +32,7 @@ class Section:
 
     The names `model`, `optimizer`, `learningratescheduler`, `train_set`, `valid_set` and
     `test_set` mean what they do in an INI file, and any other section is a layer. `distribution`
-    records who provided the type.
+    records who provided the type, which in `model` is the loss.
     """
 
     name: str
@@ -56,7 +56,9 @@ def overridden(sections: Sequence[Section], overrides: Mapping[str, Any]) -> lis
         old = by_name.get(name, Section(name, {}, Place(name)))
         lines = {each: line for each, line in old.place.key_lines.items() if each != key}
         place = replace(old.place, key_lines=lines)
-        by_name[name] = replace(old, values={**old.values, key: value}, place=place)
+        retyped = key == ("loss" if name == "model" else "type")
+        distribution = None if retyped else old.distribution
+        by_name[name] = Section(old.name, {**old.values, key: value}, place, distribution)
     return list(by_name.values())
 
 
@@ -87,6 +89,9 @@ def from_sections(
         loss = keywords.pop("loss")
     elif own:
         loss = _create(replace(model, values={**own, "type": loss}), Loss, app, type_key="loss")
+    elif isinstance(loss, str) and model.distribution:
+        with located(model.place, "loss"):
+            loss = app.name_of(_find(Loss, loss, model.distribution, app))
     with located(model.place):
         settings = Settings(**values)
     lines = {key: line for key, line in model.place.key_lines.items() if key not in keywords}
@@ -130,7 +135,10 @@ def to_sections(description: Description, app: AppContext, directory: Path) -> l
         keys = {"loss" if k == "type" else _LOSS_PREFIX + k: v for k, v in loss.values.items()}
         model = Section("model", {**model.values, **keys}, distribution=loss.distribution)
     elif description.loss is not None:
-        model = Section("model", {**model.values, "loss": description.loss})
+        distribution = _distribution_of_loss(description.loss, app)
+        model = replace(
+            model, values={**model.values, "loss": description.loss}, distribution=distribution
+        )
     parts: dict[str, Plugin | None] = {
         "optimizer": description.optimizer,
         "learningratescheduler": description.scheduler,
@@ -146,11 +154,32 @@ def _create(section: Section, kind: type[P], app: AppContext, type_key: str = "t
     with located(section.place, type_key):
         if (type_name := values.pop("type", None)) is None:
             raise Error(f"no value was given, and it needs the name of a {kind.plugin_kind}")
-        cls = app.find(kind, type_name)
+        cls = _find(kind, str(type_name), section.distribution, app)
     with located(section.place):
         plugin = cls(**values)
     set_place(plugin, section.place)
     return plugin
+
+
+def _find(kind: type[P], name: str, recorded: str | None, app: AppContext) -> type[P]:
+    """The type from the distribution that the file records, whoever else provides its name.
+
+    Only the user's own choice overrules that: `distribution:name`, or a class registered in code.
+    """
+    if not recorded or ":" in name:
+        return app.find(kind, name)
+    groups = (kind.plugin_group, Loss.plugin_group) if kind is Layer else (kind.plugin_group,)
+    registered = {p.name for group in groups for p in app.providers(group) if not p.distribution}
+    bare = name.strip().lower()
+    return app.find(kind, bare if bare in registered else f"{recorded}:{bare}")
+
+
+def _distribution_of_loss(name: str, app: AppContext) -> str | None:
+    try:
+        provider = app.provider_of(app.find(Loss, name))
+    except Error:
+        return None  # a pass gives the name its meaning, or reports it
+    return provider.distribution if provider else None
 
 
 def _is_text(producer: Producer) -> bool:

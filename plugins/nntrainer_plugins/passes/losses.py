@@ -55,7 +55,7 @@ def _loss_for(end: nn.Node, description: nn.Description, app: nn.AppContext) -> 
                     "does not. Give it activation = softmax, or use cross_softmax for logits."
                 )
             loss = f"nntrainer-core:cross_{_activation(end)}"
-        created = app.create(nn.Loss, str(loss))
+        created = app.find(nn.Loss, str(loss), other_names=["cross"])()
     nn.set_place(created, replace(place, line=place.key_lines.get("loss", place.line)))
     return created
 
