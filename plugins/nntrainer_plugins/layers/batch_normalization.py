@@ -19,10 +19,14 @@ class BatchNormalization(nn.Layer):
     momentum: float = nn.prop(
         default=0.99, above=0, below=1, help="The share of the moving statistics that a step keeps."
     )
-    moving_mean_initializer: nn.InitializerName = "zeros"
-    moving_variance_initializer: nn.InitializerName = "ones"
-    gamma_initializer: nn.InitializerName = "ones"
-    beta_initializer: nn.InitializerName = "zeros"
+    moving_mean_initializer: nn.InitializerName = nn.prop(
+        default="zeros", help="How the moving mean starts."
+    )
+    moving_variance_initializer: nn.InitializerName = nn.prop(
+        default="ones", help="How the moving variance starts."
+    )
+    gamma_initializer: nn.InitializerName = nn.prop(default="ones", help="How gamma starts.")
+    beta_initializer: nn.InitializerName = nn.prop(default="zeros", help="How beta starts.")
     weight_decay: float = nn.prop(
         default=0.0, at_least=0, help="Adds this times gamma to its gradient."
     )
