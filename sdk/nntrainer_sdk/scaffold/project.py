@@ -1,0 +1,52 @@
+"""The files of a new project, and a write that gives all of them or none."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+import nntrainer_core as nn
+from nntrainer_sdk.scaffold.names import Names
+
+HEADER = "nntrainer_plugin.h"
+
+_AFTER_EDITS = "Edits to the Python take effect at once. Install again after changing `{}`."
+
+
+def project_files(names: Names, example: str) -> dict[str, str]:
+    """Text by relative path. `example` is a folder of templates: a kind, composite or native."""
+    values = {**asdict(names), "distribution": names.distribution, "group": names.group}
+
+    def filled(folder: str, file: str) -> str:
+        template = files(__package__) / "templates" / folder / f"{file}.tmpl"
+        return Template(template.read_text("utf-8")).substitute(values)
+
+    values["usage"] = filled(example, "usage.ini").rstrip()
+    values["after_edits"] = _AFTER_EDITS.format("pyproject.toml")
+    source = f"src/{names.package}"
+    return {
+        "README.md": filled("common", "README.md"),
+        "pyproject.toml": filled("common", "pyproject.toml"),
+        ".gitignore": filled("common", "gitignore"),
+        f"{source}/__init__.py": filled(example, "plugin.py"),
+        f"tests/test_{names.name.replace('-', '_')}.py": filled(example, "test.py"),
+    }
+
+
+def write_project(folder: Path, texts: Mapping[str, str]) -> None:
+    if os.path.lexists(folder):
+        raise nn.Error(f"./{folder} already exists. Choose another name, or move it away.")
+    partial = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial")
+    try:
+        for relative, text in texts.items():
+            (partial / relative).parent.mkdir(parents=True, exist_ok=True)
+            (partial / relative).write_text(text, "utf-8")
+        # This refuses a file, or a folder with anything in it, that has appeared meanwhile.
+        partial.rename(folder)
+    except OSError as error:
+        raise nn.Error(f"cannot write ./{folder}: {error.strerror or error}") from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
