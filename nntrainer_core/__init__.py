@@ -3,6 +3,8 @@
 What this module exports is the stable API, except the names listed as provisional.
 """
 
+import os
+from pathlib import Path
 from typing import Any
 
 from nntrainer_core import kernels
@@ -97,6 +99,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "UpdateContext",
     "Value",
     "hookimpl",
+    "native_type",
     "prop",
     "random_key",
     # Provisional: kernels, passes, schedules, formats, commands, and their helpers.
@@ -131,6 +134,22 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "suggestion",
     "walk_shapes",
 ]
+
+
+def native_type(library: str | os.PathLike[str], name: str) -> type[Layer]:
+    """The class of a layer or loss in a library that is built against nntrainer_plugin.h.
+
+    The file's suffix may be left out, since a build chooses it. For a package's entry point:
+
+    class Scale(nn.native_type(Path(__file__).with_name("libscale"), "scale")):
+        examples = (nn.Example(input_shape="2:3:4"),)
+    """
+    from nntrainer_core.app_context.native import library_types
+
+    types = library_types(Path(library))
+    if name.lower() not in types:
+        raise Error(f"the library {library} has no type '{name}'. {suggestion(name, types)}")
+    return types[name.lower()]
 
 
 def layer(type_name: str, /, **properties: Any) -> Layer:

@@ -67,6 +67,7 @@ class AppContext:
         with cls._lock:
             if AppContext._default is None:
                 AppContext._default = AppContext()
+                AppContext._default._load_search_path(os.environ.get("NNTRAINER_PATH", ""))
             return AppContext._default
 
     @property
@@ -110,6 +111,16 @@ class AppContext:
                 )
         self._registered[group, name] = provider
         return cls
+
+    def load_library(self, path: str | os.PathLike[str]) -> list[str]:
+        """Register the types of a library built against nntrainer_plugin.h. Returns their names."""
+        return self._load_libraries([self.working_directory / path])
+
+    def load_directory(self, path: str | os.PathLike[str]) -> list[str]:
+        """`load_library` for every .so and .dylib file in a directory: for all, or for none."""
+        from nntrainer_core.app_context.native import libraries_in
+
+        return self._load_libraries(libraries_in(self.working_directory / path))
 
     def groups(self) -> list[str]:
         """The entry-point groups that have types, such as `nntrainer.layers`."""
@@ -190,6 +201,37 @@ class AppContext:
                 provider = Provider(entry.group, name, *source, entry.value, entry.load)
                 found.setdefault(entry.group, []).append(provider)
         return found
+
+    def _load_libraries(self, paths: list[Path]) -> list[str]:
+        from nntrainer_core.app_context.native import library_types
+
+        types = [(path, *each) for path in paths for each in library_types(path).items()]
+        with self._lock:
+            for app in (self.clone(), self):  # a clash shows in the clone, and changes nothing
+                for path, name, cls in types:
+                    try:
+                        app.register(cls, name)
+                    except Error:
+                        rival = next(p for p in app._providers_for(cls) if p.name == name)
+                        raise Error(
+                            f"cannot load the library {path}: '{name}' is already the type "
+                            f"{rival.target}"
+                        ) from None
+        return [name for _, name, _ in types]
+
+    def _load_search_path(self, search_path: str) -> None:
+        """Load what can be loaded, so that a broken library harms only the models that need it."""
+        pending = [Path(entry) for entry in search_path.split(os.pathsep) if entry]
+        while pending:
+            from nntrainer_core.app_context.native import libraries_in
+
+            try:
+                if os.path.isdir(path := pending.pop(0)):
+                    pending[:0] = filter(os.path.isfile, libraries_in(path))
+                else:
+                    self.load_library(path)
+            except Error as error:
+                warnings.warn(f"NNTRAINER_PATH: {error}", stacklevel=1)
 
     def _add_hooks(self, hooks: pluggy.PluginManager, provider: Provider) -> None:
         name = f"{provider.distribution}:{provider.name}"

@@ -23,6 +23,8 @@ nnk_kernel nnk_find(const char *isa, const char *kernel);
 const char *nnk_argument_type(const char *kernel);
 /* Runs a kernel with denormals flushed, and then restores the caller's floating-point state. */
 void nnk_run(nnk_kernel kernel, const void *arguments);
+/* The same for a native plugin's phase and its nn_run. Returns NULL, or why the phase failed. */
+const char *nnk_plugin_run(uintptr_t phase, uintptr_t context, uint64_t key, const char *isa);
 
 struct nnk_copy {
     size_t threads, bytes;
