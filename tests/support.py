@@ -14,6 +14,13 @@ needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="the public test data is not beside the checkout, in ../shared"
 )
 
+# The arguments of `nntrainer new` for each project that it can write.
+SCAFFOLDS = [
+    *([kind] for kind in ("layer", "loss", "optimizer", "scheduler", "producer", "planner")),
+    ["layer", "--composite"],
+    ["layer", "--c"],
+]
+
 
 class Gain(nn.Layer):
     """y = x * gain, with one learned gain per column. It declares nothing."""

@@ -8,7 +8,7 @@ from typing import Any
 import nntrainer_core as nn
 from nntrainer_sdk.conformance.suite import KINDS
 from nntrainer_sdk.scaffold.names import choose_names
-from nntrainer_sdk.scaffold.project import project_files, write_project
+from nntrainer_sdk.scaffold.project import code_path, project_files, write_project
 
 
 class New(nn.Command):
@@ -37,7 +37,7 @@ class New(nn.Command):
         self.say(f"Wrote the {names.kind} '{names.name}' in ./{folder}:", "")
         self.say(*(f"  {path}" for path in texts), "")
         self.say("It works as it is. Next:", "", *(f"  {step}" for step in steps), "")
-        self.say(f"Then put your own {names.kind} in src/{names.package}/.")
+        self.say(f"Then put your own {names.kind} in {code_path(names, example)}.")
         return {
             "path": folder.absolute(),
             "kind": names.kind,

@@ -9,11 +9,25 @@ from pathlib import Path
 from string import Template
 
 import nntrainer_core as nn
+from nntrainer_sdk import get_include
 from nntrainer_sdk.scaffold.names import Names
 
 HEADER = "nntrainer_plugin.h"
 
-_AFTER_EDITS = "Edits to the Python take effect at once. Install again after changing `{}`."
+_AFTER_EDITS = "Edits to the Python take effect at once. Install again after changing {}."
+_ABOUT_THE_HEADER = (
+    f"`c/{HEADER}` is a copy, because pip builds where nntrainer-core is not installed.\n"
+    "A library that is built with it runs on every later version of the core."
+)
+
+
+def code_path(names: Names, example: str) -> str:
+    """The file that holds the example's mathematics."""
+    return "c/layer.c" if example == "native" else _module_path(names)
+
+
+def _module_path(names: Names) -> str:
+    return f"src/{names.package}/__init__.py"
 
 
 def project_files(names: Names, example: str) -> dict[str, str]:
@@ -25,13 +39,24 @@ def project_files(names: Names, example: str) -> dict[str, str]:
         return Template(template.read_text("utf-8")).substitute(values)
 
     values["usage"] = filled(example, "usage.ini").rstrip()
-    values["after_edits"] = _AFTER_EDITS.format("pyproject.toml")
-    source = f"src/{names.package}"
+    values["code"] = code_path(names, example)
+    values["after_edits"] = _AFTER_EDITS.format("`pyproject.toml`")
+    native = {}
+    if example == "native":
+        values["after_edits"] = _AFTER_EDITS.format("the C or `pyproject.toml`")
+        values["after_edits"] += f"\n{_ABOUT_THE_HEADER}"
+        native = {
+            "setup.py": filled(example, "setup.py"),
+            "MANIFEST.in": filled(example, "MANIFEST.in"),
+            values["code"]: filled(example, "layer.c"),
+            f"c/{HEADER}": Path(get_include(), HEADER).read_text("utf-8"),
+        }
     return {
         "README.md": filled("common", "README.md"),
         "pyproject.toml": filled("common", "pyproject.toml"),
         ".gitignore": filled("common", "gitignore"),
-        f"{source}/__init__.py": filled(example, "plugin.py"),
+        **native,
+        _module_path(names): filled(example, "plugin.py"),
         f"tests/test_{names.name.replace('-', '_')}.py": filled(example, "test.py"),
     }
 
