@@ -5,7 +5,7 @@ PY := $(VENV)/bin/python
 ENV := $(VENV)/.installed
 C_SOURCES := $(shell find nntrainer_core/kernels -name '*.[ch]')
 
-.PHONY: test lint format clean
+.PHONY: test lint format reference clean
 .DEFAULT_GOAL := test
 
 $(ENV): pyproject.toml setup.py $(C_SOURCES)
@@ -25,6 +25,9 @@ lint: $(ENV)
 format: $(ENV)
 	$(VENV)/bin/ruff check --select I --fix .
 	$(VENV)/bin/ruff format .
+
+reference: $(ENV)
+	$(PY) docs/make_reference.py
 
 clean:
 	rm -rf $(VENV) $(VENV)-* build *.egg-info
