@@ -50,7 +50,7 @@ def test_edges_of_strips_and_blocks(bench, layout):
     for k in (0, 1, 3, 4, 15, 16, 17, 255, 256, 257, 513, 576, 577):
         check(bench, 7, 19, k, layout, threads=[1])
         check(bench, 7, 19, k, layout, extras=True, threads=[1])
-    for n in (255, 256, 257, 530):
+    for n in (127, 128, 129, 143, 144, 145, 530):
         check(bench, 7, n, 256, layout, extras=True, threads=[1])
 
 

@@ -6,7 +6,7 @@
 
 enum {
     MAX_LANES = 16,
-    BLOCK_FLOATS = 65536, /* The packed block of B: half of a 512 KiB second-level cache. */
+    BLOCK_FLOATS = 36864, /* The packed block of B, 144 KiB. Larger ones measure no faster. */
     MAX_DEPTH = 576,      /* Rows of that block; a 3x3 filter over 64 channels just fits. */
     STRIP_DEPTH = 256,    /* Its rows when A has to be copied into a strip as well. */
     MAX_STRIP_WIDTH = 48,

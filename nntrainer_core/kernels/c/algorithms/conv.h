@@ -92,7 +92,7 @@ static void pack_transposed_filters(const void *operands, const struct block *bl
 
 /* The cells phase, phase + stride, ... of the input are reached only by the taps t for which
  * phase + before - t * dilation is a multiple of the stride. Those taps are evenly spaced, so each
- * phase is a convolution of dy with stride 1 and a part of the filter, and no zeros are inserted. */
+ * phase is a convolution of dy with stride 1 and a part of the filter, with no inserted zeros. */
 static struct axis derivative_axis(const struct nnk_slide *s, size_t phase) {
     struct axis axis = {.positions = divide_up(s->in - phase, s->stride),
                         .size = s->out, .step = 1,

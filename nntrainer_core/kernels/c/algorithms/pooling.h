@@ -18,7 +18,8 @@ struct window {
     size_t image, out;
 };
 
-INLINE size_t cell_offset(const struct nnk_geometry *g, const struct window *w, size_t y, size_t x) {
+INLINE size_t cell_offset(const struct nnk_geometry *g, const struct window *w, size_t y,
+                          size_t x) {
     return w->image + (y * g->x.in + x) * g->channels;
 }
 

@@ -3,6 +3,8 @@
  * The GEMM and all three convolutions are such products. They differ only in where B comes from
  * (`pack`) and how rows of A and of the result are found (`sweep`). */
 
+_Static_assert(BLOCK_FLOATS >= MAX_DEPTH * PANEL_WIDTH, "a block must hold at least one panel");
+
 struct product {
     size_t m, n, k;
     size_t depth;      /* Rows of B in a block: at most MAX_DEPTH, or STRIP_DEPTH with a strip. */

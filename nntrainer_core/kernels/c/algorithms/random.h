@@ -24,7 +24,7 @@ INLINE struct word_pair threefry(uint64_t key, uint64_t counter) {
 
 INLINE floats top_24_bits(words w) { return to_floats((ints)(w >> 8)); }
 
-/* Elements are drawn a batch at a time, with a group to spare for one that starts inside a group. */
+/* Room for DRAW elements, with a group to spare because they may start inside one. */
 enum { DRAW = 256 };
 struct draw {
     float values[DRAW + GROUP];
@@ -70,7 +70,8 @@ static void draw_range(const struct nnk_random *a, size_t begin, size_t end, boo
 
 static void uniform_range(const void *arguments, size_t begin, size_t end) {
     const struct nnk_random *a = arguments;
-    draw_range(a, begin, end, false, (float)(((double)a->high - a->low) * 0x1p-24), a->low, a->high);
+    float spacing = (float)(((double)a->high - a->low) * 0x1p-24);
+    draw_range(a, begin, end, false, spacing, a->low, a->high);
 }
 
 static void normal_range(const void *arguments, size_t begin, size_t end) {

@@ -155,7 +155,8 @@ static void global_max_derivative(const void *arguments) {
     size_t channels = a->shape.channels, cells = taps(&a->shape);
     for (size_t i = 0; i < a->shape.batch * channels; i++) {
         size_t first = i / channels * cells * channels + i % channels, ties = 0;
-        for (size_t cell = 0; cell < cells; cell++) ties += a->x[first + cell * channels] == a->y[i];
+        for (size_t cell = 0; cell < cells; cell++)
+            ties += a->x[first + cell * channels] == a->y[i];
         for (size_t cell = 0, at = first; cell < cells; cell++, at += channels)
             a->out[at] = a->x[at] == a->y[i] ? a->dy[i] / (float)ties : 0;
     }

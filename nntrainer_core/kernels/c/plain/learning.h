@@ -178,6 +178,7 @@ static void adam_update(const void *arguments) {
         double g = a->grad[i];
         a->m[i] = (float)(a->beta1 * a->m[i] + (1 - a->beta1) * g);
         a->v[i] = (float)(a->beta2 * a->v[i] + (1 - a->beta2) * g * g);
-        a->weight[i] = (float)(a->weight[i] - a->step_size * a->m[i] / (sqrt(a->v[i]) + a->epsilon));
+        double direction = a->m[i] / (sqrt(a->v[i]) + a->epsilon);
+        a->weight[i] = (float)(a->weight[i] - a->step_size * direction);
     }
 }

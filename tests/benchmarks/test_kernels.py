@@ -1,0 +1,90 @@
+"""Speed of single kernels on two threads, at shapes from the benchmark models.
+
+Each case records its rate, from its fastest round, in `extra_info`. Convolutions are counted as if
+no padding were skipped.
+"""
+
+import math
+
+import numpy as np
+import pytest
+
+from nntrainer_core import kernels
+from nntrainer_core.kernels import Window
+
+THREADS = 2
+
+
+def normal(*shape):
+    """Starts on a cache line, as an array in the arena does."""
+    room = np.empty(math.prod(shape) + 16, np.float32)
+    array = room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
+    kernels.random_normal(array, 1.0, key=array.size)
+    return array
+
+
+def measure(benchmark, unit, amount, function, *arguments):
+    benchmark.pedantic(function, arguments, {"threads": THREADS}, rounds=10, warmup_rounds=1)
+    if benchmark.stats:
+        rate = amount / benchmark.stats["min"] / 1e9
+        benchmark.extra_info[unit] = rate
+        print(f"{benchmark.name}: {rate:.0f} {unit}")
+
+
+@pytest.mark.parametrize("layout", ["NN", "NT", "TN"])
+@pytest.mark.parametrize("sizes", [(1024, 1024, 1024), (64, 3072, 2048), (64, 2048, 10)], ids=str)
+def test_gemm(benchmark, sizes, layout):
+    """The three products of a fully connected layer."""
+    batch, inputs, units = sizes
+    x, w, y = normal(batch, inputs), normal(inputs, units), normal(batch, units)
+    a, b, out = {"NN": (x, w, y), "NT": (y, w.T, x), "TN": (x.T, y, w)}[layout]
+    scratch = np.empty(kernels.gemm_scratch_bytes(*out.shape, len(b), THREADS), np.uint8)
+    measure(benchmark, "GFLOP/s", 2 * math.prod(sizes), kernels.gemm, a, b, out, scratch)
+
+
+SAME = Window((3, 3), padding=(1, 1, 1, 1))
+CONVOLUTIONS = {
+    "32x32x64": ((64, 32, 32, 64), 64, SAME),
+    "16x16x128": ((64, 16, 16, 128), 128, SAME),
+    "8x8x256": ((64, 8, 8, 256), 256, SAME),
+    "4x4x512": ((64, 4, 4, 512), 512, SAME),
+    "2x2x512": ((64, 2, 2, 512), 512, SAME),
+    "stride2": ((64, 32, 32, 64), 128, Window((3, 3), (2, 2), padding=(1, 1, 1, 1))),
+    "lenet1": ((32, 28, 28, 1), 6, Window((5, 5))),
+    "lenet2": ((32, 12, 12, 6), 16, Window((5, 5))),
+}
+
+
+@pytest.mark.parametrize("phase", ["forward", "derivative", "gradient"])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolution(benchmark, name, phase):
+    shape, count, window = CONVOLUTIONS[name]
+    x, filters = normal(*shape), normal(*window.size, shape[3], count)
+    y = normal(shape[0], *window.output_size(*shape[1:3]), count)
+    arrays = {
+        "forward": (x, filters, None, y),
+        "derivative": (y, filters, x),
+        "gradient": (x, y, filters, None),
+    }[phase]
+    scratch = np.empty(kernels.conv2d_scratch_bytes(phase, shape, count, window, THREADS), np.uint8)
+    flops = 2 * y.size * filters.size / count
+    function = getattr(kernels, f"conv2d_{phase}")
+    measure(benchmark, "GFLOP/s", flops, function, *arrays, window, scratch)
+
+
+@pytest.mark.parametrize(
+    "name", ["add", "batch_norm_statistics", "max_pool_forward", "adam_update", "random_normal"]
+)
+def test_streaming(benchmark, name):
+    x, y, z, squares = (normal(64, 32, 32, 64) for _ in range(4))
+    squares *= squares
+    lines, pooled = x.reshape(-1, 64, 1), normal(64, 16, 16, 64)
+    scratch = np.empty(kernels.batch_norm_scratch_bytes(lines.shape, THREADS), np.uint8)
+    passes, *arguments = {
+        "add": (3, x, y, z),
+        "batch_norm_statistics": (1, lines, normal(64), normal(64), scratch),
+        "max_pool_forward": (1.25, x, pooled, None, Window((2, 2), (2, 2))),
+        "adam_update": (7, x, y, z, squares, 1e-3, 0.9, 0.999, 1e-7),
+        "random_normal": (1, x, 1.0, 0),
+    }[name]
+    measure(benchmark, "GB/s", passes * x.nbytes, getattr(kernels, name), *arguments)
