@@ -1,11 +1,13 @@
 import argparse
-import runpy
+import importlib.util
+import sys
 import textwrap
 import traceback
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import nntrainer_core as nn
@@ -86,13 +88,24 @@ def _subject(text: str) -> Subject:
     if not Path(file).is_file():
         raise nn.Error(f"there is no file {file}")
     try:
-        names = runpy.run_path(file, run_name=Path(file).stem)
+        names = vars(_imported(Path(file).absolute()))
     except Exception as error:
         raise nn.Error(f"{file} raised {type(error).__name__}: {error}") from error
     classes = {k: v for k, v in names.items() if isinstance(v, type) and issubclass(v, nn.Plugin)}
     if name not in classes:
         raise nn.Error(f"{file} has no plugin class '{name}'. {nn.suggestion(name, classes)}")
     return classes[name]
+
+
+def _imported(path: Path) -> ModuleType:
+    """The file as a module that can import its neighbours, under a name that shadows nothing."""
+    spec = importlib.util.spec_from_file_location(f"checked_{path.stem}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    sys.path.append(str(path.parent))
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _traceback_lines(error: BaseException, *, whole: bool) -> list[str]:
