@@ -17,3 +17,9 @@ $(PEER_VENV)/.installed:
 
 bench: $(RUN_ENV) $(PEER_ENV)
 	$(PY) bench/compare.py --peer-python $(PEER_PYTHON) --rounds $(ROUNDS) --threads $(THREADS) $(MODELS)
+
+# The comparisons with PyTorch run in the project's environment, and borrow only torch from there.
+.PHONY: test-peer
+test-peer: $(ENV) $(PEER_ENV)
+	NNTRAINER_PEER_SITE=$$($(PEER_PYTHON) -c "import site; print(site.getsitepackages()[0])") \
+		$(PY) -m pytest tests/peer/test_*.py

@@ -18,7 +18,7 @@ pytestmark = needs_shared
 CASES = {folder: golden.cases(folder) for folder in ("layers", "models")}
 
 # Raise these when a new type or property lets more cases in.
-RUNNING = {"layers": 29, "models": 28}
+RUNNING = {"layers": 29, "models": 31}
 
 # The keys that hold each group's expected values.
 GROUPS = {

@@ -3,7 +3,15 @@
 from nntrainer_core.context.arrays import Array, ArrayDict, ArrayTuple, Unavailable
 from nntrainer_core.context.batch import Batch, input_samples, label_samples, per_port
 from nntrainer_core.context.composite import ComposeContext, Composite, Value, output_shapes
-from nntrainer_core.context.contract import Contract, Declarations, Lifespan, Phase, Port
+from nntrainer_core.context.contract import (
+    Contract,
+    Declarations,
+    Lifespan,
+    Phase,
+    Port,
+    TensorRequest,
+)
+from nntrainer_core.context.distribute import folded, row_count, unfolded
 from nntrainer_core.context.example import Example
 from nntrainer_core.context.init_context import InitContext
 from nntrainer_core.context.layer import Layer, Loss, implements
@@ -57,10 +65,12 @@ __all__ = [
     "Property",
     "RunContext",
     "Scheduler",
+    "TensorRequest",
     "Unavailable",
     "UpdateContext",
     "Value",
     "calling",
+    "folded",
     "implements",
     "input_samples",
     "label_samples",
@@ -70,5 +80,7 @@ __all__ = [
     "place_of",
     "prop",
     "random_key",
+    "row_count",
     "set_place",
+    "unfolded",
 ]

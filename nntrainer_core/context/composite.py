@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nntrainer_core.context.distribute import folded, row_count, unfolded
 from nntrainer_core.context.init_context import InitContext, only_input
 from nntrainer_core.context.layer import Layer, Loss
 from nntrainer_core.context.names import Connection, layer_name
@@ -42,7 +43,10 @@ class ComposeContext:
     ) -> None:
         if depth > MAX_DEPTH:
             raise Error(f"composite layers are nested more than {MAX_DEPTH} deep")
-        self.inputs = tuple(inputs)
+        # Distributed, it is composed for one row, and each of its layers is distributed in turn.
+        with located(place_of(composite)):
+            self._rows = row_count([v.shape for v in inputs]) if composite.distribute else None
+        self.inputs = tuple(Value(v.source, folded(v.shape)) if self._rows else v for v in inputs)
         self.layers: list[Layer] = []
         self._composite, self._factory, self._depth = composite, factory, depth
 
@@ -77,12 +81,18 @@ class ComposeContext:
                 name=name,
                 input_layers=[value.source for value in inputs],
                 trainable=made.trainable and outer.trainable,
+                clip_grad_by_norm=made.clip_grad_by_norm or outer.clip_grad_by_norm,
+                shared_from=self._shared_from(made, inner),
             )
             set_place(made, place)
             shapes = list(self.output_shapes(made, inputs, count))
-        if made.flatten and type(made).declared_properties()["flatten"].owner is Layer:
+        if (
+            made.flatten
+            and not made.distribute
+            and type(made).declared_properties()["flatten"].owner is Layer
+        ):
             shapes[0] = Shape(shapes[0].batch, 1, 1, shapes[0].sample_size)
-        self.layers.append(made)
+        self.layers.append(made.with_properties(distribute=True) if self._rows else made)
         return tuple(Value(Connection(name, i), shape) for i, shape in enumerate(shapes))
 
     def run(self) -> tuple[Value, ...]:
@@ -92,7 +102,16 @@ class ComposeContext:
             outputs = tuple(returned) if isinstance(returned, Sequence) else (returned,)
             if not outputs or not all(isinstance(value, Value) for value in outputs):
                 raise Error(f"compose returned {returned!r}, but must return what ctx.add gave")
+            if self._rows:
+                return tuple(Value(v.source, unfolded(v.shape, self._rows)) for v in outputs)
         return outputs
+
+    def _shared_from(self, layer: Layer, inner: str) -> str | None:
+        """A part's own `shared_from` names a sibling. The composite's names one like it."""
+        outer = self._composite
+        if layer.shared_from:
+            return f"{outer.name}/{layer.shared_from.node}"
+        return outer.shared_from and f"{outer.shared_from.node}/{inner}"
 
     def output_shapes(self, layer: Layer, inputs: Sequence[Value], used: int) -> tuple[Shape, ...]:
         if isinstance(layer, Composite):
@@ -105,9 +124,11 @@ def output_shapes(layer: Layer, input_shapes: Sequence[Shape], used: int) -> tup
     """What a layer gives for these inputs, asked of a copy. A loss stands for its first input."""
     if isinstance(layer, Loss):
         return (input_shapes[0],)
+    with located(place_of(layer)):
+        rows = row_count(input_shapes) if layer.distribute else None
     ctx = InitContext(
         str(layer.name),
-        input_shapes,
+        list(map(folded, input_shapes)) if rows else input_shapes,
         training=False,
         needs_derivative=False,
         outputs_used=used,
@@ -117,4 +138,4 @@ def output_shapes(layer: Layer, input_shapes: Sequence[Shape], used: int) -> tup
         copy.copy(layer).finalize(ctx)
         if not ctx.contract.output_shapes:
             raise Error(f"{type(layer).__name__}.finalize gave no output shape")
-    return ctx.contract.output_shapes
+        return tuple(unfolded(s, rows) if rows else s for s in ctx.contract.output_shapes)

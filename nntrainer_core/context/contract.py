@@ -47,6 +47,7 @@ class Declarations:
     passes_derivative: bool = False
     layout: Layout | Literal["any"] = "nchw"
     independent_samples: bool = False
+    fixed_inputs: frozenset[int] = frozenset()
 
 
 @dataclass

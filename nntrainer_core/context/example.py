@@ -9,6 +9,7 @@ class Example:
     """Properties for one case, and what the suite must know to make data for it.
 
     input_shape   one sample's shape, or a list of them. For a producer, the model's inputs.
+    outputs       how many outputs to use, for a layer that gives as many as are read
     label_shape   for a producer, the model's labels
     input_range   (low, high) of the random inputs, where not every number is valid
     fixed_inputs  indexes of the inputs that have no derivative, such as token numbers
@@ -21,6 +22,7 @@ class Example:
         self,
         *,
         input_shape: Any = None,
+        outputs: int | None = None,
         label_shape: Any = None,
         input_range: tuple[float, float] | None = None,
         fixed_inputs: Collection[int] = (),
@@ -29,6 +31,7 @@ class Example:
         **properties: Any,
     ) -> None:
         self.input_shape = input_shape
+        self.outputs = outputs
         self.label_shape = label_shape
         self.input_range = input_range
         self.fixed_inputs = fixed_inputs

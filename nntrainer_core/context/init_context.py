@@ -151,6 +151,7 @@ class InitContext:
         passes_derivative: bool | None = None,
         layout: Layout | Literal["any"] | None = None,
         independent_samples: bool | None = None,
+        fixed_inputs: Collection[int] | None = None,
     ) -> None:
         """Make promises that let the core spend less. It may use them or not.
 
@@ -160,13 +161,14 @@ class InitContext:
             `backward` gets the reads of whichever of its two halves are wanted.
         in_place             `forward` is right even if output i lies on input i
         derivative_in_place  the derivative is right even if input_grad i lies on output_grad i
-        view                 output i holds input i's values in their order, so the core may skip
-                             `forward` and `calc_derivative`
+        view                 each output holds the values of its (matching, or only) input in their
+                             order, so the core may skip `forward` and `calc_derivative`
         passes_derivative    each input_grad equals the (only, or the matching) output_grad, so
                              the core may skip `calc_derivative`
         layout               "nhwc" for arrays shaped (batch, height, width, channel), or "any"
                              for whichever the inputs already have (see `ctx.layout`)
         independent_samples  a sample's results do not depend on the rest of its batch
+        fixed_inputs         indexes of the inputs that have no derivative, such as token numbers
         """
         if layout is not None:
             _check_choice("layout", layout, ("nchw", "nhwc", "any"))
@@ -179,6 +181,7 @@ class InitContext:
             "passes_derivative": passes_derivative,
             "layout": layout,
             "independent_samples": independent_samples,
+            "fixed_inputs": None if fixed_inputs is None else frozenset(fixed_inputs),
         }
         changes = {key: value for key, value in given.items() if value is not None}
         self.contract.declarations = dataclasses.replace(self.contract.declarations, **changes)

@@ -31,6 +31,18 @@ class Layer(Plugin):
     activation: str | None = prop(default=None, help="An activation to apply to the output.")
     flatten: bool = prop(default=False, help="Flatten the output, after any activation.")
     trainable: bool = prop(default=True, help="False freezes the weights and running statistics.")
+    shared_from: Connection | None = prop(default=None, help="Use the weights of this layer.")
+    distribute: bool = prop(
+        default=False, help="Run on each row of 1:T:W inputs as if it were a sample of 1:1:W."
+    )
+    clip_grad_by_norm: float = prop(
+        default=0.0,
+        at_least=0,
+        help="Scale its gradients down if the norm of all clipped ones exceeds this. 0 is off.",
+    )
+
+    # True for a layer that learns from labels by itself. It has none in prediction.
+    takes_labels: ClassVar[bool] = False
 
     def finalize(self, ctx: InitContext) -> None:
         """Give the output shapes and request tensors. By default the output is like the input.
@@ -67,6 +79,7 @@ class Loss(Layer):
     plugin_kind: ClassVar[str] = "loss"
     plugin_group: ClassVar[str] = "nntrainer.losses"
 
+    takes_labels: ClassVar[bool] = True
     # "softmax" or "sigmoid" to be given the logits. The model still predicts probabilities.
     logits_of: ClassVar[str | None] = None
 

@@ -96,6 +96,9 @@ class Optimizer(Plugin):
     plugin_kind: ClassVar[str] = "optimizer"
     plugin_group: ClassVar[str] = "nntrainer.optimizers"
 
+    # True if it has a decay of its own, so that layers' weight_decay and bias_decay are skipped.
+    replaces_decay: ClassVar[bool] = False
+
     learning_rate: float = prop(default=1e-3, at_least=0, help="Used if there is no scheduler.")
     decay_rate: float | None = prop(
         default=None, above=0, help="With decay_steps, selects the exponential scheduler."

@@ -39,6 +39,12 @@ class Settings(Configurable):
     label_layers: tuple[Connection, ...] = prop(
         default=(), help="The order of the labels, and of the outputs."
     )
+    clip_grad_by_norm: float | None = prop(
+        default=None, at_least=0, help="Takes the place of every layer's own."
+    )
+    drop_last: bool = prop(
+        default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."
+    )
     save_path: Path | None = prop(default=None, help="Written after each epoch.")
 
 

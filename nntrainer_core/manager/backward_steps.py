@@ -1,35 +1,28 @@
 """The backward half of a training schedule, updates included."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from nntrainer_core.context import Optimizer, OptimizerInitContext, Phase, implements
-from nntrainer_core.manager.forward_steps import Visit, like, temporaries, unary
+from nntrainer_core.context import Phase, implements
+from nntrainer_core.manager.forward_steps import Visit, like, summation, temporaries, unary
 from nntrainer_core.manager.schedule import Role, Step, numbered
+from nntrainer_core.manager.update_steps import Update, UpdateSteps
 from nntrainer_core.tensor import Tensor, TensorKind
 
 
-@dataclass(frozen=True)
-class FinalOptimizer:
-    """The copy of the optimizer that was finalized for one weight, and what it asked for."""
-
-    optimizer: Optimizer
-    requests: OptimizerInitContext
-
-
-@dataclass
 class BackwardSteps:
     """Walks the tape backwards. Every derivative is a new tensor, and fan-out is summed here."""
 
-    optimizers: Mapping[Tensor, FinalOptimizer]
-    steps: list[Step] = field(default_factory=list)
-    _derivatives: dict[Tensor, Tensor] = field(default_factory=dict)  # of each value, so far
-
-    def add(self, entry: Visit | Step) -> None:
-        if isinstance(entry, Step):
-            self._transpose_back(entry)
-        elif entry.final.has_backward:
-            self._node(entry)
+    def __init__(self, tape: Sequence[Visit | Step], updates: Mapping[Tensor, Update]) -> None:
+        self.steps: list[Step] = []
+        self._updates = UpdateSteps(updates)
+        self._derivatives: dict[Tensor, Tensor] = {}  # of each value, so far
+        for entry in reversed(tape):
+            if isinstance(entry, Step):
+                self._transpose_back(entry)
+            elif entry.final.has_backward:
+                self._node(entry)
+        self.steps += self._updates.at_end()
 
     def _transpose_back(self, step: Step) -> None:
         source = step.reads["source", 0]
@@ -68,8 +61,7 @@ class BackwardSteps:
         cut = len(steps) - needs_old[::-1].index(True) if grads else len(steps)
         self.steps += steps[:cut]
         for name, weight in weights.items():
-            request = final.contract.weights[name]
-            self._update(weight, grads["grad", name], request.l2 + request.decay)
+            self.steps += self._updates.after_use(weight, grads["grad", name])
         self.steps += steps[cut:]
 
         for (_, i), derivative in input_grads.items():
@@ -92,28 +84,9 @@ class BackwardSteps:
 
     def _contribute(self, value: Tensor, part: Tensor) -> None:
         if earlier := self._derivatives.get(value):
-            total = _derivative_of(value)
-            self.steps.append(
-                Step(
-                    "sum",
-                    value.node,
-                    {("source", 0): earlier, ("source", 1): part},
-                    {("result", 0): total},
-                    in_place=((total, earlier), (total, part)),
-                )
-            )
+            self.steps.append(summation(earlier, part, total := _derivative_of(value)))
             part = total
         self._derivatives[value] = part
-
-    def _update(self, weight: Tensor, grad: Tensor, decay: float) -> None:
-        changed: dict[Role, Tensor] = {("weight", 0): weight, ("grad", 0): grad}
-        if decay:
-            step = Step("decay", weight.node, changed, {("grad", 0): grad}, constants=(decay,))
-            self.steps.append(step)
-        requests = self.optimizers[weight].requests
-        changed = changed | {("state", key): state for key, state in requests.states.items()}
-        writes = changed | {("tensor", key): tensor for key, tensor in requests.tensors.items()}
-        self.steps.append(Step("update", weight.node, changed, writes))
 
 
 def _phase(
@@ -138,7 +111,11 @@ def _phase(
 
     wanted = {int(i): tensor for (kind, i), tensor in results.items() if kind == "input_grad"}
     views = in_place = tuple[tuple[Tensor, Tensor], ...]()
-    if (declared.view or declared.passes_derivative) and len(wanted) == len(results):
+    # A view with several outputs of one input still has to sum their derivatives.
+    passes = declared.passes_derivative or (
+        declared.view and len(output_grads) == len(final.input_shapes)
+    )
+    if passes and len(wanted) == len(results):
         views = tuple((g, output_grads[i % len(output_grads)]) for i, g in wanted.items())
     if declared.derivative_in_place:
         in_place = tuple((g, output_grads[i]) for i, g in wanted.items() if i < len(output_grads))

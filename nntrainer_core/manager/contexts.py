@@ -14,6 +14,7 @@ from nntrainer_core.context import (
     RunContext,
     Unavailable,
     UpdateContext,
+    folded,
 )
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.schedule import Mode, Role, Step
@@ -49,6 +50,9 @@ class Binding:
     def run_context(self, step: Step) -> RunContext:
         final = self.arena.plan.routes[self.mode].network.nodes[step.node]
         contract, arrays = final.contract, self.arrays(step)
+        for role, tensor in step.writes.items() | step.reads.items() if final.rows else ():
+            if tensor.per_sample and role[0] in ("tensor", "loss"):
+                arrays[role] = arrays[role].reshape(-1, *tensor.shape[2:])
         method = f"{type(final.layer).__name__}.{METHODS[step.operation]}"
 
         def get(kind: str, key: int | str) -> Any:
@@ -70,7 +74,8 @@ class Binding:
             return ArrayTuple(batch(kind, i, shape) for i, shape in enumerate(shapes))
 
         def at_hand(shapes: Any) -> tuple[Shape, ...]:
-            return tuple(shape.replace(batch=self.samples) for shape in shapes)
+            resized = (shape.replace(batch=self.samples) for shape in shapes)
+            return tuple(map(folded, resized) if final.rows else resized)
 
         input_shapes, output_shapes = at_hand(final.input_shapes), at_hand(contract.output_shapes)
         kinds = {name: request.tensor.kind for name, request in contract.weights.items()}

@@ -138,7 +138,11 @@ class Program:
                 return partial(kernels.copy, *arrays, threads=threads)
             case "sum":
                 return partial(kernels.add, *arrays, threads=threads)
-            case "penalty":
+            case "norm":
+                return partial(_norm, arrays[:-1], arrays[-1])
+            case "clip":
+                return partial(_clip, arrays[0], step.constants[0], arrays[1], threads)
+            case "squares":
                 return partial(kernels.sum_squares, *arrays, threads=threads)
             case "zero":
                 return partial(kernels.fill, arrays[0], 0.0, threads=threads)
@@ -160,7 +164,7 @@ class Program:
         clock, training = self._binding.clock, self._binding.mode == "train"
 
         def check() -> None:
-            cell[0] = sum(sum(values.tolist()) for values in losses) / samples
+            cell[0] = sum(sum(values.ravel().tolist()) for values in losses) / samples
             cell[0] += sum(factor * squares.item() for factor, squares in penalties)
             if not training:
                 return
@@ -176,3 +180,13 @@ class Program:
                     raise Error(f"a running statistic is not finite {advice}", place=place)
 
         return check
+
+
+def _norm(squares: list[Array], result: Array) -> None:
+    result[0] = math.sqrt(sum(each.item() for each in squares))
+
+
+def _clip(norm: Array, limit: float, grad: Array, threads: int) -> None:
+    # The 1e-6 is NNTrainer's, and PyTorch's.
+    if (factor := limit / (norm.item() + 1e-6)) < 1:
+        kernels.scale(grad, factor, grad, threads=threads)

@@ -1,19 +1,23 @@
 """Ask each layer, in order, for its shapes, tensors and declarations, and check them."""
 
 import copy
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nntrainer_core.context import (
     Connection,
     Contract,
     InitContext,
     Layer,
+    TensorRequest,
     calling,
+    folded,
     implements,
+    row_count,
+    unfolded,
 )
 from nntrainer_core.errors import Error
 from nntrainer_core.graph import Graph, Node, walk_shapes
+from nntrainer_core.manager.sharing import Sharing
 from nntrainer_core.tensor import Layout, Shape
 
 
@@ -29,6 +33,7 @@ class FinalNode:
     training: bool
     trained: tuple[str, ...]  # the weights that get a gradient
     needs_input_grads: tuple[bool, ...]
+    rows: int | None  # of each sample, if the layer is distributed over them
 
     @property
     def has_backward(self) -> bool:
@@ -51,15 +56,18 @@ def finalize(graph: Graph, *, batch_size: int, training: bool, threads: int) -> 
     losses = [node.name for node in graph.nodes if node.is_loss]
     reaches_loss = graph.ancestors(losses) if training else set()
 
+    sharing = Sharing(graph)
+
     def visit(node: Node, shapes: tuple[Shape, ...], outputs_used: int) -> tuple[Shape, ...]:
-        learns = node.name in reaches_loss
-        needs = tuple(learns and network.nodes[c.node].has_backward for c in node.inputs)
+        learns, trainable = node.name in reaches_loss, sharing.trainable(node)
+        needs = [learns and network.nodes[c.node].has_backward for c in node.inputs]
+        rows = row_count(shapes) if node.layer.distribute else None
         # Freezing changes the mode only of a layer that has something to freeze: a frozen
         # batch normalization uses its moving statistics, while a dropout stays live.
-        for own_mode in dict.fromkeys([training and node.layer.trainable, training]):
+        for own_mode in dict.fromkeys([training and trainable, training]):
             ctx = InitContext(
                 node.name,
-                shapes,
+                list(map(folded, shapes)) if rows else shapes,
                 training=own_mode,
                 needs_derivative=any(needs),
                 outputs_used=outputs_used,
@@ -70,23 +78,49 @@ def finalize(graph: Graph, *, batch_size: int, training: bool, threads: int) -> 
                 layer.finalize(ctx)
             if ctx.contract.weights:
                 break
-        weights = ctx.contract.weights.items()
+        contract = _unfolded(ctx.contract, rows) if rows else ctx.contract
+        sharing.join(node, contract)
+        fixed = contract.declarations.fixed_inputs
         final = FinalNode(
             node,
             layer,
-            ctx.contract,
+            contract,
             shapes,
-            _layout(node, ctx.contract, network),
+            _layout(node, contract, network),
             ctx.training,
-            trained=tuple(n for n, w in weights if w.trainable and learns and layer.trainable),
-            needs_input_grads=needs or (False,) * len(shapes),
+            trained=tuple(
+                n for n, w in contract.weights.items() if w.trainable and learns and trainable
+            ),
+            needs_input_grads=tuple(
+                i < len(needs) and needs[i] and i not in fixed for i in range(len(shapes))
+            ),
+            rows=rows,
         )
         _check(final)
         network.nodes[node.name] = final
-        return final.contract.output_shapes
+        return contract.output_shapes
 
     walk_shapes(graph, batch_size, visit)
+    sharing.settle()
     return network
+
+
+def _unfolded(contract: Contract, rows: int) -> Contract:
+    """A distributed layer's contract in the graph's terms, where a sample has all its rows."""
+
+    def per_sample(request: TensorRequest) -> TensorRequest:
+        if not request.tensor.per_sample:
+            return request
+        folded_batch, *axes = request.tensor.shape
+        shape = (folded_batch // rows, rows, *axes)
+        return replace(request, tensor=replace(request.tensor, shape=shape))
+
+    return replace(
+        contract,
+        output_shapes=tuple(unfolded(shape, rows) for shape in contract.output_shapes),
+        labels=[replace(port, shape=unfolded(port.shape, rows)) for port in contract.labels],
+        tensors={name: per_sample(request) for name, request in contract.tensors.items()},
+    )
 
 
 def share_weights(source: Network, target: Network) -> None:
@@ -99,7 +133,7 @@ def share_weights(source: Network, target: Network) -> None:
                 place=final.node.place,
             )
         for key, request in own.items():
-            own[key] = dataclasses.replace(request, tensor=shared[key].tensor)
+            own[key] = replace(request, tensor=shared[key].tensor)
 
 
 def _layouts(final: FinalNode) -> object:
@@ -125,8 +159,8 @@ def _check(final: FinalNode) -> None:
             raise Error(f"{kind} is a loss, so it can have neither outputs nor weights")
     elif not contract.output_shapes:
         raise Error(f"{kind}.finalize gave no output shape: call ctx.set_output")
-    elif contract.labels:
-        raise Error(f"{kind} requests a label, which only an nn.Loss can")
+    elif contract.labels and not layer.takes_labels:
+        raise Error(f"{kind} requests a label, so it must be an nn.Loss, or set takes_labels")
 
     if not implements(layer, "forward"):
         raise Error(f"{kind} has no forward method")
@@ -141,7 +175,7 @@ def _check(final: FinalNode) -> None:
 
     inputs = [shape.sample_size for shape in final.input_shapes]
     outputs = [shape.sample_size for shape in contract.output_shapes]
-    if declared.view and (inputs != outputs or contract.weights):
+    if declared.view and (outputs not in (inputs, inputs * len(outputs)) or contract.weights):
         raise Error(f"{kind} declares a view, which needs no weights, and outputs like its inputs")
     if declared.passes_derivative and inputs not in (outputs, outputs * len(inputs)):
         raise Error(f"{kind} declares passes_derivative, but its inputs and outputs differ in size")

@@ -1,6 +1,7 @@
 """The forward half of a schedule."""
 
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 
 import numpy as np
 
@@ -23,11 +24,12 @@ class ForwardSteps:
     """Adds nodes to a schedule, and keeps the tape from which the backward half is made."""
 
     network: Network
+    with_labels: bool
     steps: list[Step] = field(default_factory=list)
     tape: list[Visit | Step] = field(default_factory=list)  # a bare step is a transposition
     data: dict[tuple[str, Role], Tensor] = field(default_factory=dict)  # by node and role
     losses: list[Tensor] = field(default_factory=list)
-    new_states: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # (state, its next value)
+    new_states: dict[Tensor, Tensor] = field(default_factory=dict)  # the next value of each
     _values: dict[tuple[Connection, Layout], Tensor] = field(default_factory=dict)
 
     def add(self, final: FinalNode) -> None:
@@ -41,12 +43,12 @@ class ForwardSteps:
         ]
         reads: dict[Role, Tensor] = {("input", i): tensor for i, tensor in enumerate(inputs)}
         writes: dict[Role, Tensor] = {("output", i): tensor for i, tensor in enumerate(outputs)}
-        for i, port in enumerate(contract.labels):
+        for i, port in enumerate(contract.labels if self.with_labels else ()):
             reads["label", i] = self._data(final, ("label", i), port.shape)
         if node.is_loss:
-            batch = final.input_shapes[0].batch
+            batch = final.input_shapes[0].batch, *([final.rows] if final.rows else [])
             writes["loss", 0] = loss = Tensor(
-                f"{node.name}:loss", node.name, TensorKind.ACTIVATION, (batch,), per_sample=True
+                f"{node.name}:loss", node.name, TensorKind.ACTIVATION, batch, per_sample=True
             )
             self.losses.append(loss)
         for name, request in contract.weights.items():
@@ -64,7 +66,9 @@ class ForwardSteps:
             node.name,
             reads,
             writes,
-            views=pairs if contract.declarations.view else (),
+            views=tuple(zip(outputs, cycle(inputs), strict=False))
+            if contract.declarations.view
+            else (),
             in_place=pairs if contract.declarations.in_place else (),
         )
         self.steps.append(step)
@@ -97,8 +101,8 @@ class ForwardSteps:
     def _next_state(self, state: Tensor) -> Tensor:
         """Forward works on a copy, which is committed once the loss is known to be finite."""
         following = Tensor(f"{state.name}:next", state.node, TensorKind.SAVED, state.shape)
-        self.steps.append(unary("copy", state, following))
-        self.new_states.append((state, following))
+        self.steps.append(unary("copy", self.new_states.get(state, state), following))
+        self.new_states[state] = following
         return following
 
 
@@ -130,6 +134,11 @@ def unary(
 ) -> Step:
     reads: dict[Role, Tensor] = {("source", 0): source}
     return Step(operation, result.node, reads, {("result", 0): result}, constants=constants)
+
+
+def summation(a: Tensor, b: Tensor, total: Tensor) -> Step:
+    reads: dict[Role, Tensor] = {("source", 0): a, ("source", 1): b}
+    return Step("sum", total.node, reads, {("result", 0): total}, in_place=((total, a), (total, b)))
 
 
 def like(tensor: Tensor, name: str, kind: TensorKind) -> Tensor:

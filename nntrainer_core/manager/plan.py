@@ -2,21 +2,24 @@
 
 import copy
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
-from nntrainer_core.context import Layer, Optimizer, OptimizerInitContext, calling
+from nntrainer_core.context import Layer, OptimizerInitContext, calling
 from nntrainer_core.graph import Description, Graph, file_order
-from nntrainer_core.manager.backward_steps import FinalOptimizer
 from nntrainer_core.manager.finalize import Network, finalize, share_weights
 from nntrainer_core.manager.lifetimes import Lifetimes, find_lifetimes
 from nntrainer_core.manager.ports import Ports, find_ports
 from nntrainer_core.manager.schedule import Mode, Schedule
 from nntrainer_core.manager.scheduling import make_schedule
+from nntrainer_core.manager.update_steps import Update
 from nntrainer_core.planner import Planner, height_bytes, lower_bound_bytes, validate_layout
 from nntrainer_core.tensor import Shape, Tensor, TensorKind
+
+# NNTrainer takes a clip_grad_by_norm up to this one for none.
+_LOWEST_NORM = 1e-6
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,7 +64,7 @@ class Plan:
     threads: int
     ports: Ports
     weights: tuple[Tensor, ...]  # with running statistics, in the order of NNTrainer's files
-    optimizers: Mapping[Tensor, FinalOptimizer]  # for each weight that is trained
+    optimizers: Mapping[Tensor, Update]  # for each weight that is trained
     routes: Mapping[Mode, Route]
 
     @property
@@ -169,38 +172,60 @@ class Plan:
 
 
 def make_plan(graph: Graph, description: Description, planner: Planner, threads: int) -> Plan:
-    """Plan for inference, and for training too if there are a loss and an optimizer."""
-    settings, optimizer = description.settings, description.optimizer
+    """Plan for inference, and for training too if there is a way to learn."""
+    settings = description.settings
     inference = finalize(graph, batch_size=settings.batch_size, training=False, threads=threads)
     ports = find_ports(inference, settings)
+    weights = _in_file_order(inference)
     networks: dict[Mode, Network] = {"predict": inference}
-    optimizers: dict[Tensor, FinalOptimizer] = {}
-    order = [node.name for node in file_order(graph)]
-    if any(node.is_loss for node in graph.nodes):
+    updates: dict[Tensor, Update] = {}
+    if any(node.layer.takes_labels for node in graph.nodes):
         networks["evaluate"] = inference
-        if optimizer is not None:
+        # Without a loss, only layers that learn from labels by themselves train.
+        if description.optimizer or not any(node.is_loss for node in graph.nodes):
             network = finalize(
                 graph, batch_size=settings.batch_size, training=True, threads=threads
             )
             share_weights(inference, network)
             networks["train"] = network
-            for final in map(network.nodes.__getitem__, order):
-                for weight in (final.contract.weights[name].tensor for name in final.trained):
-                    optimizers[weight] = _finalize_optimizer(optimizer, weight, threads)
+            updates = _updates(network, weights, description, threads)
 
     routes = {
-        mode: _route(network, make_schedule(network, ports, mode, optimizers), planner)
+        mode: _route(network, make_schedule(network, ports, mode, updates), planner)
         for mode, network in networks.items()
     }
-    weights = (w.tensor for name in order for w in inference.nodes[name].contract.weights.values())
-    return Plan(description, threads, ports, tuple(weights), optimizers, routes)
+    return Plan(description, threads, ports, weights, updates, routes)
 
 
-def _finalize_optimizer(optimizer: Optimizer, weight: Tensor, threads: int) -> FinalOptimizer:
-    final = FinalOptimizer(copy.copy(optimizer), OptimizerInitContext(weight, threads))
-    with calling(optimizer, "finalize"):
-        final.optimizer.finalize(final.requests)
-    return final
+def _in_file_order(network: Network) -> tuple[Tensor, ...]:
+    """NNTrainer stores a shared weight at its last use if it is trainable, else at its first."""
+    weights: dict[Tensor, None] = {}
+    for node in file_order(network.graph):
+        for request in network.nodes[node.name].contract.weights.values():
+            if request.trainable and node.layer.trainable:
+                weights.pop(request.tensor, None)
+            weights.setdefault(request.tensor)
+    return tuple(weights)
+
+
+def _updates(
+    network: Network, weights: Sequence[Tensor], description: Description, threads: int
+) -> dict[Tensor, Update]:
+    requests = [f.contract.weights[name] for f in network.nodes.values() for name in f.trained]
+    uses = Counter(request.tensor for request in requests)
+    request_of = {request.tensor: request for request in requests}
+    updates = {}
+    for weight in filter(uses.get, weights):
+        assert description.optimizer is not None
+        optimizer, ctx = copy.copy(description.optimizer), OptimizerInitContext(weight, threads)
+        with calling(optimizer, "finalize"):
+            optimizer.finalize(ctx)
+        decay = request_of[weight].l2 + request_of[weight].decay * (not optimizer.replaces_decay)
+        limit = description.settings.clip_grad_by_norm
+        limit = network.graph[weight.node].layer.clip_grad_by_norm if limit is None else limit
+        max_norm = limit if limit > _LOWEST_NORM else None
+        updates[weight] = Update(optimizer, ctx, uses[weight], decay, max_norm)
+    return updates
 
 
 def _route(network: Network, schedule: Schedule, planner: Planner) -> Route:

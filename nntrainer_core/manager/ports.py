@@ -29,8 +29,8 @@ def find_ports(network: Network, settings: Settings) -> Ports:
         sources = [node for node in graph.nodes if not node.inputs]
         sources = _ordered(sources, settings.input_layers, "where data enters")
     with located(place_of(settings), "label_layers"):
-        losses = [node for node in graph.terminals if node.is_loss]
-        others = [node for node in graph.terminals if not node.is_loss]
+        losses = [node for node in graph.nodes if node.layer.takes_labels]
+        others = [node for node in graph.terminals if not node.layer.takes_labels]
         # Loaded for inference, a model has no losses, and the list orders the layers before them.
         ends = _ordered(losses or others, settings.label_layers, "that takes a label")
         ends += others if losses else []
@@ -46,7 +46,7 @@ def find_ports(network: Network, settings: Settings) -> Ports:
         for i, port in enumerate(finals[node.name].contract.labels)
     }
     outputs = []
-    for node in ends:
+    for node in (end for end in ends if not graph.consumers[end.name]):
         count = len(finals[node.name].contract.output_shapes)
         results = [Connection(node.name, i) for i in range(count)]
         for i, source in enumerate(results or [node.prediction or node.inputs[0]]):

@@ -29,7 +29,9 @@ Operation = Literal[
     "sum",
     "zero",
     "average",  # divide by the number of samples
-    "penalty",  # the sum of squares, for the L2 term of the loss
+    "squares",  # their sum
+    "norm",  # the root of a sum of such sums
+    "clip",  # scale a gradient down if that norm exceeds a limit
     "decay",  # add factor * weight to its gradient
 ]
 

@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping
 
-from nntrainer_core.manager.backward_steps import BackwardSteps, FinalOptimizer
+from nntrainer_core.manager.backward_steps import BackwardSteps
 from nntrainer_core.manager.finalize import Network
 from nntrainer_core.manager.forward_steps import ForwardSteps, unary
 from nntrainer_core.manager.ports import Ports
 from nntrainer_core.manager.schedule import Mode, Role, Schedule, Step
+from nntrainer_core.manager.update_steps import Update, sum_of_squares
 from nntrainer_core.tensor import Tensor, TensorKind
 
 
 def make_schedule(
-    network: Network, ports: Ports, mode: Mode, optimizers: Mapping[Tensor, FinalOptimizer]
+    network: Network, ports: Ports, mode: Mode, updates: Mapping[Tensor, Update]
 ) -> Schedule:
     """Only the nodes that the mode's results depend on get steps."""
     wanted = [node.name for node in network.graph.nodes if not node.inputs]
     if mode != "predict":
-        wanted += (node.name for node in network.graph.nodes if node.is_loss)
+        wanted += (node.name for node in network.graph.nodes if node.layer.takes_labels)
     if mode != "train":
         wanted += (source.node for source in ports.output_sources)
     else:
@@ -28,7 +29,7 @@ def make_schedule(
         )
     running = network.graph.ancestors(wanted)
 
-    forward = ForwardSteps(network)
+    forward = ForwardSteps(network, with_labels=mode != "predict")
     for name, final in network.nodes.items():
         if name in running:
             forward.add(final)
@@ -48,11 +49,10 @@ def make_schedule(
     if mode == "evaluate":
         results |= {role: tensor for role, tensor in data.items() if role[0] == "label"}
     if mode == "train":
-        steps += (unary("commit", following, state) for state, following in forward.new_states)
-        backward = BackwardSteps(optimizers)
-        for entry in reversed(forward.tape):
-            backward.add(entry)
-        steps += backward.steps
+        steps += (
+            unary("commit", following, state) for state, following in forward.new_states.items()
+        )
+        steps += BackwardSteps(forward.tape, updates).steps
     else:
         steps.append(Step("fetch", "", reads=results))
     return Schedule(mode, tuple(steps))
@@ -62,13 +62,10 @@ def _loss_steps(network: Network, forward: ForwardSteps) -> list[Step]:
     steps: list[Step] = []
     factors: list[float] = []
     reads: dict[Role, Tensor] = {("loss", i): loss for i, loss in enumerate(forward.losses)}
-    reads |= {("state", i): following for i, (_, following) in enumerate(forward.new_states)}
-    for final in network.nodes.values():
-        for request in final.contract.weights.values():
-            if request.l2:
-                weight = request.tensor
-                squares = Tensor(f"{weight.name}:squares", weight.node, TensorKind.SCRATCH, (1,))
-                steps.append(unary("penalty", weight, squares))
-                reads["penalty", len(factors)] = squares
-                factors.append(request.l2 / 2)
+    reads |= {("state", i): following for i, following in enumerate(forward.new_states.values())}
+    requests = (w for final in network.nodes.values() for w in final.contract.weights.values())
+    for weight, l2 in {request.tensor: request.l2 for request in requests if request.l2}.items():
+        steps.append(step := sum_of_squares(weight))
+        reads["penalty", len(factors)] = step.writes["result", 0]
+        factors.append(l2 / 2)
     return [*steps, Step("check", "", reads, constants=tuple(factors))]

@@ -33,6 +33,7 @@ class Feed:
         self._runtime = runtime
         self._producer = producer
         self._mode = mode
+        self._drops_last = runtime.description.settings.drop_last and mode != "predict"
         self._random_access = type(producer).read is not Producer.read
         with calling(producer, "length"):
             self.length = producer.length()
@@ -52,6 +53,14 @@ class Feed:
             # Looked up for each batch, because a callback may have planned the model again.
             room = runtime.plan.batch_size
             samples = self._read(done, room, key) if self._random_access else self._fill(done, room)
+            if samples < room and self._drops_last and (done or samples):
+                if done:
+                    break
+                raise Error(
+                    f"the data has {samples} samples, and drop_last leaves none of them at a "
+                    f"batch size of {room}",
+                    place=place_of(producer),
+                )
             if samples:
                 yield runtime.program(self._mode, samples)
             done += samples

@@ -104,12 +104,11 @@ class Runtime:
 
     def train(self, program: Program) -> float:
         """Run a training step on the batch that the program's buffers hold."""
-        assert self._scheduler is not None
-        with calling(self._scheduler, "rate"):
-            rate = float(self._scheduler.rate(self.clock.iteration))
-            if not 0 <= rate < math.inf:
-                raise Error(f"the rate at iteration {self.clock.iteration} is {rate}")
-        self.clock.rate = rate
+        if self._scheduler is not None:
+            with calling(self._scheduler, "rate"):
+                self.clock.rate = rate = float(self._scheduler.rate(self.clock.iteration))
+                if not 0 <= rate < math.inf:
+                    raise Error(f"the rate at iteration {self.clock.iteration} is {rate}")
         with deferred_interrupts():
             try:
                 program.run(self.watcher)

@@ -32,7 +32,6 @@ _ANY = _Rule(lambda text: True)
 _NONE = _Rule(lambda text: False)
 _GRADIENTS = {
     "loss_scale": _number(lambda scale: scale == 1, "1"),
-    "clip_grad_by_norm": _number(lambda norm: norm <= 1e-6, "0"),  # NNTrainer's own threshold
 }
 _MODEL = {
     **_GRADIENTS,
@@ -46,8 +45,7 @@ _MODEL = {
 _LAYER = {
     **_GRADIENTS,
     **dict.fromkeys(["print", "packed"], _ANY),
-    **dict.fromkeys(["backbone", "shared_from"], _NONE),
-    "distribute": _word("false"),
+    "backbone": _NONE,
     "weight_dtype": _word("FP32"),
     "engine": _word("cpu"),
 }

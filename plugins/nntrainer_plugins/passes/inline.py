@@ -7,7 +7,9 @@ import nntrainer_core as nn
 
 
 def realize_flattens(graph: nn.Graph, description: nn.Description, app: nn.AppContext) -> nn.Graph:
-    asking = [node for node in graph.nodes if _asks_for(node, "flatten")]
+    asking = [
+        node for node in graph.nodes if _asks_for(node, "flatten") and not node.layer.distribute
+    ]
     followers = {node.name: follower(node, app, "flatten") for node in asking}
     return _realized(graph, followers, flatten=False)
 
@@ -27,6 +29,7 @@ def follower(
     node: nn.Node, app: nn.AppContext, type_name: str, **properties: object
 ) -> tuple[str, nn.Layer]:
     """A built-in layer to go after `node`, under NNTrainer's name for it. Errors name `node`."""
+    properties["distribute"] = node.layer.distribute
     with nn.located(node.place):
         layer = app.create(nn.Layer, f"nntrainer-core:{type_name}", **properties)
     nn.set_place(layer, node.place)

@@ -11,11 +11,13 @@ from nntrainer_plugins.passes.inline import follower
 def attach_losses(graph: nn.Graph, description: nn.Description, app: nn.AppContext) -> nn.Graph:
     nodes: list[nn.Node] = []
     counter = count()
-    ends = {node.name for node in graph.terminals if not node.is_loss}
+    ends = {node.name for node in graph.terminals if not node.layer.takes_labels}
     for node in graph.nodes:
         nodes.append(node)
         if node.name in ends and description.loss not in (None, "none"):
             loss = _loss_for(node, description, app)
+            if node.layer.distribute:
+                loss = loss.with_properties(distribute=True)
             names = (f"{app.name_of(type(loss)).rpartition(':')[2]}{i}" for i in counter)
             name, output = next(n for n in names if n not in graph), nn.Connection(node.name)
             if loss.logits_of and loss.logits_of == _activation(node) and node.inputs:

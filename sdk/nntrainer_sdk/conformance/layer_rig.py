@@ -197,7 +197,7 @@ class LayerRig(Rig):
         return self.run()
 
     def probe(self) -> None:
-        nn.Model(self.layers(INFERENCE), app_context=self.case.app).plan()
+        self.model(INFERENCE).plan(training=False)
 
     def layers(self, setting: Setting) -> list[nn.Layer]:
         """The taps, and the subject that reads them."""
@@ -214,7 +214,8 @@ class LayerRig(Rig):
 
     @cached_property
     def output_count(self) -> int:
-        return len(nn.Model(self.layers(INFERENCE), app_context=self.case.app).outputs)
+        alone = nn.Model(self.layers(INFERENCE), app_context=self.case.app)
+        return self.case.example.outputs or len(alone.outputs)
 
     def model(self, setting: Setting) -> nn.Model:
         layers = self.layers(setting)

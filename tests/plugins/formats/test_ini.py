@@ -189,7 +189,7 @@ def test_the_dataset_section_names_raw_files_beside_the_model(write):
 
 def test_keys_that_mean_nothing_here_are_dropped(write):
     text = in_model("type = NeuralNetwork\nfsu = true\nloss_scale = 1.0\ntensor_format = nchw")
-    text += "print = true | packed = true | clip_grad_by_norm = 0 | distribute = FALSE\n"
+    text += "print = true | packed = true\n"
     found = values(write(text + "[flat]\ntype = flatten\ntarget_shape = 1:1:1:3"))
     assert found == {**CLEAN_VALUES, "flat": {"type": "flatten"}}
 
@@ -198,10 +198,7 @@ def test_keys_that_mean_nothing_here_are_dropped(write):
     ("text", "where"),
     [
         (in_model("model_tensor_type = FP16-FP16"), "[Model] model_tensor_type"),
-        (in_model("clip_grad_by_norm = 5"), "[Model] clip_grad_by_norm"),
         (in_model("loss_scale = nan"), "[Model] loss_scale"),
-        (CLEAN + "distribute = true", "[out] distribute"),
-        (CLEAN + "shared_from = in", "[out] shared_from"),
         (CLEAN + "[]\nbackbone = other.ini", "m.ini:18: backbone"),
         (CLEAN + "[flat]\ntype = flatten\ntarget_shape = 1:1:6:4", "[flat] target_shape"),
     ],

@@ -1,0 +1,80 @@
+"""From a weight's gradients to its update: sum over its uses, clip, add decay, update."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from nntrainer_core.context import Optimizer, OptimizerInitContext
+from nntrainer_core.manager.forward_steps import summation, unary
+from nntrainer_core.manager.schedule import Role, Step
+from nntrainer_core.tensor import Tensor, TensorKind
+
+
+@dataclass(frozen=True)
+class Update:
+    """How one weight is trained. `optimizer` is the copy that was finalized for it."""
+
+    optimizer: Optimizer
+    requests: OptimizerInitContext
+    uses: int
+    decay: float  # times the weight, added to the gradient
+    max_norm: float | None
+
+
+@dataclass
+class UpdateSteps:
+    """A weight is updated once its last use has given a gradient. Clipped ones wait for each other,
+    because they are scaled by the norm of them all."""
+
+    updates: Mapping[Tensor, Update]
+    _sums: dict[Tensor, tuple[Tensor, int]] = field(default_factory=dict)  # and the uses so far
+    _clipped: dict[Tensor, Tensor] = field(default_factory=dict)
+
+    def after_use(self, weight: Tensor, grad: Tensor) -> list[Step]:
+        """The steps that follow a use's gradient, once that use no longer reads the weight."""
+        steps, update = [], self.updates[weight]
+        earlier, uses = self._sums.pop(weight, (None, 0))
+        if earlier is not None:
+            steps.append(summation(earlier, grad, total := replace(grad)))
+            grad = total
+        if uses + 1 < update.uses:
+            self._sums[weight] = grad, uses + 1
+        elif update.max_norm is not None:
+            self._clipped[weight] = grad
+        else:
+            steps += self._apply(weight, grad)
+        return steps
+
+    def at_end(self) -> list[Step]:
+        assert not self._sums
+        if not self._clipped:
+            return []
+        steps = [sum_of_squares(grad) for grad in self._clipped.values()]
+        squares: dict[Role, Tensor] = {
+            ("source", i): s.writes["result", 0] for i, s in enumerate(steps)
+        }
+        norm = replace(squares["source", 0], name="gradient norm")
+        steps.append(Step("norm", norm.node, squares, {("result", 0): norm}))
+        for weight, grad in self._clipped.items():
+            reads: dict[Role, Tensor] = {("norm", 0): norm, ("grad", 0): grad}
+            limit = self.updates[weight].max_norm or 0.0
+            steps.append(Step("clip", weight.node, reads, {("grad", 0): grad}, constants=(limit,)))
+            steps += self._apply(weight, grad)
+        return steps
+
+    def _apply(self, weight: Tensor, grad: Tensor) -> list[Step]:
+        steps, update = [], self.updates[weight]
+        changed: dict[Role, Tensor] = {("weight", 0): weight, ("grad", 0): grad}
+        if update.decay:
+            constants = (update.decay,)
+            steps.append(
+                Step("decay", weight.node, changed, {("grad", 0): grad}, constants=constants)
+            )
+        requests = update.requests
+        changed = changed | {("state", key): state for key, state in requests.states.items()}
+        writes = changed | {("tensor", key): tensor for key, tensor in requests.tensors.items()}
+        return [*steps, Step("update", weight.node, changed, writes)]
+
+
+def sum_of_squares(tensor: Tensor) -> Step:
+    squares = Tensor(f"{tensor.name}:squares", tensor.node, TensorKind.SCRATCH, (1,))
+    return unary("squares", tensor, squares)
