@@ -46,7 +46,8 @@ static void samples(const void *context, size_t begin, size_t end, size_t task) 
             double x = run->input[i], tail = log1p(exp(-fabs(x)));
             double log_p = fmin(x, 0) - tail, log_q = fmin(-x, 0) - tail;
             double yes = alpha * labels[i], no = (1 - alpha) * (1 - labels[i]);
-            struct term positive = focal(log_p, log_q, gamma), negative = focal(log_q, log_p, gamma);
+            struct term positive = focal(log_p, log_q, gamma);
+            struct term negative = focal(log_q, log_p, gamma);
             sum += yes * positive.value + no * negative.value;
             if (run->input_grad)
                 run->input_grad[i] = (float)((yes * positive.slope - no * negative.slope) / size);

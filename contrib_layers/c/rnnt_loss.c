@@ -195,7 +195,8 @@ const nn_type rnnt_loss = {
     .doc = "The RNN-Transducer loss: -log P(targets), over all alignments (Graves, 2012).\n\n"
            "The input is the joint network's logits, B:T:U+1:V, for T frames, U targets and V\n"
            "classes with the blank. It takes three integer labels: the targets (U), the input\n"
-           "length (1 to T) and the target length (0 to U). What lies beyond a sample's lengths is\n"
+           "length (1 to T) and the target length (0 to U). "
+           "What lies beyond a sample's lengths is\n"
            "never read, and has a derivative of zero. The loss is not divided by either length.",
     .kind = NN_LOSS,
     .properties = properties,

@@ -18,7 +18,7 @@ class ResidualBlock(nn.Composite):
     epsilon: float = nn.prop(default=1e-5, above=0, help="Of the batch normalizations.")
 
     examples = (
-        nn.Example(input_shape="2:4:5"),
+        nn.Example(input_shape="2:3:4"),
         nn.Example(filters=3, stride=2, input_shape="2:5:4"),
     )
 

@@ -1,6 +1,7 @@
 """The structs and constants of `nntrainer_plugin.h`. A test compares the two, field by field."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import POINTER, Structure, c_char_p, c_double, c_int, c_size_t, c_void_p
 from typing import Any, TypeVar
 
@@ -140,6 +141,10 @@ def read(struct: type[S], address: int, size: int) -> S:
     copy = struct()
     ctypes.memmove(ctypes.byref(copy), address, min(size, ctypes.sizeof(copy)))
     return copy
+
+
+def shapes(listed: Sequence[Sequence[int]]) -> ctypes.Array[Shape]:
+    return (Shape * len(listed))(*(Shape(*axes) for axes in listed))
 
 
 def text(value: bytes | None) -> str:

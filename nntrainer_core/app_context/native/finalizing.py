@@ -13,7 +13,7 @@ from nntrainer_core.kernels._plugin_host import gemm_scratch_bytes_address
 def run_finalize(function: int, ctx: InitContext, values: Any) -> bytes:
     """Returns the bytes that the plugin asked to keep."""
     asks = _Asks(ctx)
-    shapes = (abi.Shape * len(ctx.input_shapes))(*map(tuple, ctx.input_shapes))
+    shapes = abi.shapes(ctx.input_shapes)
     init = abi.Init(
         size=ctypes.sizeof(abi.Init),
         name=ctx.name.encode(),

@@ -2,14 +2,13 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from nntrainer_core.app_context.native import abi
 from nntrainer_core.context import Layer, RunContext
-from nntrainer_core.tensor import Shape
 
 # A context's arrays never move, so its struct is filled once. The struct holds bare addresses and
 # so keeps no arena alive. A context takes no weak references; its own `weights` stand in for it.
@@ -30,7 +29,7 @@ def bound_run(
 
 
 def _filled(ctx: RunContext, values: Any, kept: bytes) -> abi.Run:
-    inputs, outputs = _shapes(ctx.input_shapes), _shapes(ctx.output_shapes)
+    inputs, outputs = abi.shapes(ctx.input_shapes), abi.shapes(ctx.output_shapes)
     firsts = ("input", "output", "input_grad", "output_grad", "label")
     named = ("weights", "grads", "states", "tensors")
     return abi.Run(
@@ -70,10 +69,6 @@ def _addresses(arrays: Iterable[object]) -> Any:
     """With a NULL at the end, which is what an optional last weight reads as when it is absent."""
     addresses = [*map(_address, arrays), None]
     return (ctypes.c_void_p * len(addresses))(*addresses)
-
-
-def _shapes(shapes: Sequence[Shape]) -> Any:
-    return (abi.Shape * len(shapes))(*map(tuple, shapes))
 
 
 def _aligned(data: bytes) -> Any:
