@@ -3,14 +3,17 @@ PYTHON ?= python3
 VENV := .venv
 PY := $(VENV)/bin/python
 ENV := $(VENV)/.installed
-C_SOURCES := $(shell find nntrainer_core/kernels -name '*.[ch]')
+C_SOURCES := $(shell find nntrainer_core/kernels sdk/nntrainer_sdk/include -name '*.[ch]')
 
 .PHONY: test lint format reference clean
 .DEFAULT_GOAL := test
 
-$(ENV): pyproject.toml setup.py $(C_SOURCES)
+CONTRIB := contrib_layers/pyproject.toml contrib_layers/setup.py $(wildcard contrib_layers/c/*)
+
+$(ENV): pyproject.toml setup.py $(C_SOURCES) $(CONTRIB)
 	test -x $(PY) || $(PYTHON) -m venv $(VENV)
 	$(PY) -m pip install --quiet --editable '.[dev]'
+	$(PY) -m pip install --quiet --no-deps --editable contrib_layers
 	touch $@
 
 test: lint

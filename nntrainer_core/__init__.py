@@ -55,6 +55,7 @@ from nntrainer_core.model import (
     Snapshot,
     TrainingRun,
     atomic_write,
+    check_writable,
 )
 from nntrainer_core.planner import Buffer, Planner, height_bytes, lower_bound_bytes
 from nntrainer_core.tensor import InitializerName, Shape, Tensor, TensorKind
@@ -121,6 +122,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Tensor",
     "TensorKind",
     "atomic_write",
+    "check_writable",
     "height_bytes",
     "input_samples",
     "kernels",

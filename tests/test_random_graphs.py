@@ -19,6 +19,9 @@ from tests.oracle.generator import generate
 from tests.oracle.tolerance import ReferenceMismatchError
 from tests.oracle.trial import PlannerMismatchError
 
+# Random graphs are free to do what no user would mean.
+pytestmark = pytest.mark.filterwarnings("ignore:.*this loss (takes logits|is always 0)")
+
 DEFAULT_GRAPHS = 150
 SEEDS = range(max(DEFAULT_GRAPHS, int(os.environ.get("NNTRAINER_RANDOM_GRAPHS", 0))))
 

@@ -76,13 +76,21 @@ class HookManager(pluggy.PluginManager):
 
 def listeners(installed: pluggy.PluginManager, callbacks: Iterable[object]) -> pluggy.HookRelay:
     """The hooks of one run: the installed ones, then the callbacks in their order."""
+    if not isinstance(callbacks, Iterable):
+        raise Error(f"found {callbacks!r}, but it needs a list", key="callbacks")
     manager = HookManager()
     plugins = [plugin for _, plugin in installed.list_name_plugin()]
     for callback in reversed([*plugins, *callbacks]):  # pluggy calls the last one first
+        if isinstance(callback, type):
+            raise Error(f"found a class, but it needs {callback.__name__}()", key="callbacks")
         try:
             manager.register(callback, name=str(id(callback)))
-        except (pluggy.PluginValidationError, ValueError) as error:
-            raise Error(f"the callback {callback!r} cannot be used: {error}") from None
+        except (pluggy.PluginValidationError, ValueError):
+            raise Error(
+                f"{type(callback).__name__} must be listed once, and the argument of its methods "
+                "must be called `run`",
+                key="callbacks",
+            ) from None
         if not manager.get_hookcallers(callback) and callback not in plugins:
             events = ", ".join(name for name in vars(Hooks) if name.startswith("on_"))
             raise Error(f"the callback {callback!r} has none of these methods: {events}")

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 def unknown_type(kind: str, name: str, known: Collection[str]) -> Error:
     """For a name that no distribution is known to provide."""
-    way_out = "Or install the plugin that provides it; 'nntrainer plugins' lists what is installed."
+    way_out = (
+        "Or install the plugin that provides it; 'nntrainer plugins' lists what is installed. "
+        "For a class of your own, call nn.AppContext.default().register(YourClass) first."
+    )
     return Error(f"there is no {kind} '{name}'. {suggestion(name, known, otherwise=way_out)}")
 
 

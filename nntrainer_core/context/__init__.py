@@ -1,7 +1,13 @@
 """What a plugin sees: base classes, typed properties, and the contexts of its methods."""
 
 from nntrainer_core.context.arrays import Array, ArrayDict, ArrayTuple, Unavailable
-from nntrainer_core.context.batch import Batch, input_samples, label_samples, per_port
+from nntrainer_core.context.batch import (
+    Batch,
+    first_not_finite,
+    input_samples,
+    label_samples,
+    per_port,
+)
 from nntrainer_core.context.composite import ComposeContext, Composite, Value, output_shapes
 from nntrainer_core.context.contract import Contract, Declarations, Lifespan, Phase, Port
 from nntrainer_core.context.example import Example
@@ -61,6 +67,7 @@ __all__ = [
     "UpdateContext",
     "Value",
     "calling",
+    "first_not_finite",
     "implements",
     "input_samples",
     "label_samples",

@@ -1,11 +1,13 @@
 """The buffers that a producer fills, and the rules for what may go into them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nntrainer_core import kernels
 from nntrainer_core.context.arrays import Array
 from nntrainer_core.context.contract import Port
 from nntrainer_core.errors import Error
@@ -68,6 +70,16 @@ class Batch:
                 outside = ~((values >= low) & (values <= high))
                 self._refuse_any(outside, values, 0, port, f"a value from {low} to {high}")
 
+    def check_finite(self, count: int) -> None:
+        """A tanh or a maximum can hide such an input from the loss, but not from the gradients."""
+        for port, inputs in zip(self._input_ports, self.inputs, strict=True):
+            if (at := first_not_finite(inputs[:count])) is not None:
+                raise Error(
+                    f"sample {self._sample_numbers[at // inputs[0].size]} (counting from 0) has "
+                    f"the value {inputs.flat[at]} for '{port.name}', but training needs finite "
+                    "inputs. The step was stopped, and changed nothing."
+                )
+
     def _refuse_any(self, bad: Array, values: Array, row: int, port: Port, needs: str) -> None:
         if bad.any():
             at = int(bad.argmax())
@@ -76,6 +88,16 @@ class Batch:
                 f"sample {sample} (counting from 0) has the label {values.flat[at]:g}, "
                 f"but '{port.name}' needs {needs}"
             )
+
+
+def first_not_finite(values: Array) -> int | None:
+    """The flat index of a NaN or an infinity in a contiguous float32 array, if there is one."""
+    # One pass with no temporary settles the usual case. Huge values alone can fail it too.
+    kernels.sum_squares(values, squares := np.empty(1, np.float32))
+    if math.isfinite(squares.item()):
+        return None
+    finite = np.isfinite(values)
+    return None if finite.all() else int(finite.argmin())
 
 
 def input_samples(values: ArrayLike, port: Port) -> Array:
@@ -89,17 +111,22 @@ def input_samples(values: ArrayLike, port: Port) -> Array:
 def label_samples(values: ArrayLike, port: Port) -> Array:
     """As `input_samples`, but a class number may stand for each row along the width."""
     samples = _numbers(values, port)
-    allowed = _squeezed(port.shape.sample), _squeezed(port.shape.sample[:2])
+    allowed = [_squeezed(port.shape.sample)]
+    if one_hot := port.dtype.kind == "f" and port.shape.width > 1:
+        allowed.append(_squeezed(port.shape.sample[:2]))
     if samples.ndim == 0 or _squeezed(samples.shape[1:]) not in allowed:
-        classes = f", or class numbers below {port.shape.width}" if port.shape.width > 1 else ""
+        classes = f", or class numbers below {port.shape.width}" if one_hot else ""
+        if one_hot and len(allowed[0]) > 1 and samples.ndim == 1:
+            classes += ", one for each row. For one class a sample, flatten before the last layer"
         raise Error(_misfit("label", samples, port, classes))
     return samples
 
 
-def per_port(data: Any, ports: Sequence[Port], what: str) -> list[Any]:
+def per_port(data: Any, ports: Sequence[Port], what: str, samples: int = 1) -> list[Any]:
     """Split what a user passed as x or y into one item for each port.
 
-    Several are a list or tuple in the ports' order, or a dict by layer name.
+    Several are a list or tuple in the ports' order, or a dict by layer name. `samples` is how many
+    are expected, where that is known.
     """
     names = [port.name for port in ports]
     if isinstance(data, dict):
@@ -111,7 +138,7 @@ def per_port(data: Any, ports: Sequence[Port], what: str) -> list[Any]:
     if len(ports) == 1:
         # [x] is the list form if x is a whole array of samples, and else a list of one sample.
         if several and len(data) == 1 and isinstance(data[0], np.ndarray):
-            whole = _squeezed(data[0].shape) != _squeezed(ports[0].shape.sample)
+            whole = samples > 1 or _squeezed(data[0].shape) != _squeezed(ports[0].shape.sample)
             return [data[0] if whole and data[0].ndim else data]
         return [data]
     if not several or len(data) != len(ports):

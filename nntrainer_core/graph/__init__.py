@@ -2,7 +2,7 @@
 
 from nntrainer_core.graph.description import DATA_SETS, RESERVED_NAMES, Description, Settings
 from nntrainer_core.graph.graph import Graph, Node
-from nntrainer_core.graph.order import file_order
+from nntrainer_core.graph.order import file_order, run_order
 from nntrainer_core.graph.shapes import walk_shapes
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "Node",
     "Settings",
     "file_order",
+    "run_order",
     "walk_shapes",
 ]

@@ -3,7 +3,7 @@
 from nntrainer_core.model.model import Model
 from nntrainer_core.model.scoring import Score
 from nntrainer_core.model.sections import Section
-from nntrainer_core.model.storage import Format, Progress, Snapshot, atomic_write
+from nntrainer_core.model.storage import Format, Progress, Snapshot, atomic_write, check_writable
 from nntrainer_core.model.training import EpochResult, History, TrainingRun
 
 __all__ = [
@@ -17,4 +17,5 @@ __all__ = [
     "Snapshot",
     "TrainingRun",
     "atomic_write",
+    "check_writable",
 ]

@@ -6,7 +6,7 @@ from nntrainer_core import kernels
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Scheduler, place_of, set_place
 from nntrainer_core.errors import Error, Place, located
-from nntrainer_core.graph import Description, Graph, Node
+from nntrainer_core.graph import Description, Graph, Node, run_order
 from nntrainer_core.manager import Plan, make_plan
 from nntrainer_core.planner import Planner
 
@@ -20,6 +20,7 @@ def compile_plan(description: Description, app: AppContext) -> Plan:
     passes = [each for offered in app.hooks.hook.graph_passes() for each in offered]
     for rewrite in sorted(passes, key=lambda each: (each.order, each.name)):
         graph = rewrite.run(graph, description, app)
+        run_order(graph)  # refuses a cycle, which a later pass would take for another fault
     with located(place_of(settings), "planner"):
         planner = app.create(Planner, settings.planner)
     set_place(planner, Place(f"{settings.planner} planner"))

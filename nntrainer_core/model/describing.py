@@ -21,6 +21,7 @@ from nntrainer_core.context import (
     place_of,
     set_place,
 )
+from nntrainer_core.context.values import shown
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.graph import RESERVED_NAMES, Description, Settings
 
@@ -37,7 +38,7 @@ def describe(
     optimizer: Optimizer | str | None,
     scheduler: Scheduler | None,
     settings: Settings,
-    data_sets: Mapping[str, Producer | None],
+    data_sets: Mapping[str, Any],
 ) -> Description:
     settings = adopted(settings, "Model", app)
     with located(place_of(settings)):
@@ -49,15 +50,35 @@ def describe(
     def own(value: Any, kind: type[P], section: str) -> P | None:
         return None if value is None else adopted(_checked(value, kind, section), section, app)
 
-    producers = {name: own(value, Producer, name) for name, value in data_sets.items()}
     return Description(
         layers=named,
         loss=loss.strip().lower() if isinstance(loss, str) else own(loss, Loss, "loss"),
         optimizer=own(optimizer, Optimizer, "Optimizer"),
         scheduler=own(scheduler, Scheduler, "LearningRateScheduler"),
         settings=settings,
-        data_sets={name: value for name, value in producers.items() if value is not None},
+        data_sets={
+            name: as_producer(app, value, None, name)
+            for name, value in data_sets.items()
+            if value is not None
+        },
     )
+
+
+def as_producer(
+    app: AppContext, x: Any, y: Any, section: str, *, labelled: bool = True
+) -> Producer:
+    """The producer for what users pass: x and y, a pair of them, an iterable, or a producer."""
+    if isinstance(x, Producer):
+        if y is not None:
+            raise Error("a producer gives its own labels, so y must be left out")
+        return adopted(x, section, app)
+    listed = isinstance(x, list | tuple)
+    # A list of two samples holds pairs, where a pair holds arrays.
+    if labelled and y is None and listed and len(x) == 2:
+        x, y = x if isinstance(x, tuple) or hasattr(x[0], "__array__") else (x, y)
+    if y is not None or hasattr(x, "__array__") or isinstance(x, dict) or (listed and not labelled):
+        return adopted(app.create(Producer, "nntrainer-core:arrays", x=x, y=y), section, app)
+    return adopted(app.create(Producer, "nntrainer-core:iterable", samples=x), section, app)
 
 
 def adopted(described: C, section: str, app: AppContext) -> C:
@@ -106,5 +127,7 @@ def _named_layers(layers: Iterable[Layer], app: AppContext) -> tuple[Layer, ...]
 def _checked(value: object, kind: type[P], what: str) -> P:
     if not isinstance(value, kind):
         hint = f". Call it: {value.__name__}()" if isinstance(value, type) else ""
-        raise Error(f"found {value!r}, but it needs an nn.{kind.__name__}{hint}", key=what.lower())
+        raise Error(
+            f"found {shown(value)}, but it needs an nn.{kind.__name__}{hint}", key=what.lower()
+        )
     return value

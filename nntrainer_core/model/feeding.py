@@ -22,7 +22,6 @@ from nntrainer_core.context import (
 )
 from nntrainer_core.errors import Error
 from nntrainer_core.manager import Mode, Program
-from nntrainer_core.model.describing import adopted
 from nntrainer_core.model.runtime import Runtime
 
 
@@ -69,7 +68,7 @@ class Feed:
             batch = _batch(self._runtime, self._mode, indices)
             with calling(self._producer, "read"):
                 self._producer.read(indices, batch)
-                batch.check_labels(len(batch))
+                _check(batch, len(batch), self._mode)
         return len(indices)
 
     def _fill(self, done: int, room: int) -> int:
@@ -79,7 +78,7 @@ class Feed:
             samples = self._producer.fill(batch)
             if samples not in range(room + 1):
                 raise Error(f"fill returned {samples!r}, but it must count samples, 0 to {room}")
-            batch.check_labels(samples)
+            _check(batch, samples, self._mode)
         return int(samples)
 
     def _refuse_empty(self) -> None:
@@ -109,25 +108,14 @@ def open_feed(runtime: Runtime, producer: Producer, mode: Mode, epochs: int = 1)
             producer.close()
 
 
-def as_producer(runtime: Runtime, x: Any, y: Any, section: str, *, labelled: bool) -> Producer:
-    """The producer for data as users pass it: arrays, an iterable, or a producer."""
-    app = runtime.app
-    if isinstance(x, Producer):
-        if y is not None:
-            raise Error("a producer gives its own labels, so y must be left out")
-        return adopted(x, section, app)
-    whole = hasattr(x, "__array__") or isinstance(x, dict)
-    if y is not None or whole or (isinstance(x, list | tuple) and not labelled):
-        return app.create(Producer, "arrays", x=x, y=y)
-    return app.create(Producer, "iterable", samples=x)
-
-
 def feed_one_batch(runtime: Runtime, x: Any, y: Any) -> Program:
     """The training program that holds x and y. A batch larger than planned is planned for."""
     runtime.require("train")
     ports = runtime.plan.ports
     inputs = list(map(input_samples, per_port(x, ports.inputs, "input"), ports.inputs))
-    labels = list(map(label_samples, per_port(y, ports.labels, "label"), ports.labels))
+    labels = list(
+        map(label_samples, per_port(y, ports.labels, "label", len(inputs[0])), ports.labels)
+    )
     counts = [len(array) for array in (*inputs, *labels)]
     if len(set(counts)) > 1 or not counts[0]:
         raise Error(
@@ -140,8 +128,14 @@ def feed_one_batch(runtime: Runtime, x: Any, y: Any) -> Program:
         batch.set_input(array, i)
     for i, array in enumerate(labels):
         batch.set_label(array, i)
-    batch.check_labels(len(batch))
+    _check(batch, len(batch), "train")
     return runtime.program("train", len(batch))
+
+
+def _check(batch: Batch, samples: int, mode: Mode) -> None:
+    batch.check_labels(samples)
+    if mode == "train":
+        batch.check_finite(samples)
 
 
 def _batch(runtime: Runtime, mode: Mode, sample_numbers: range | Array) -> Batch:

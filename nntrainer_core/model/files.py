@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import calling
+from nntrainer_core.context import calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.model.runtime import Runtime
@@ -48,15 +48,19 @@ def load_weights(runtime: Runtime, path: Path, *, progress: bool) -> None:
 def save(runtime: Runtime, path: Path) -> None:
     with located(Place(file=str(path))):
         writer = format_for(path, runtime.app)
-    sections = to_sections(runtime.description, runtime.app, path.resolve().parent)
-    snapshot = Snapshot(sections, {}, None, {}, runtime.progress)
+    description, snapshot = runtime.description, Snapshot((), {}, None, {}, runtime.progress)
     if writer.holds_weights:
-        if runtime.holds_half_a_step:
-            raise Error(
-                f"{path} was not written: a step failed between its updates, so the model holds "
-                "half of it. Load weights into the model first."
-            )
-        snapshot = replace(_snapshot(runtime), sections=sections)
+        _check_sound(runtime, path)
+        snapshot = _snapshot(runtime)
+        # A copy must not write over the run that it came from, nor bring one machine's cores along.
+        target = description.settings.save_path
+        own = target is not None and target.resolve() == path.resolve()
+        settings = description.settings.with_properties(
+            threads=None, save_path=target if own else None
+        )
+        description = replace(description, settings=settings)
+    sections = to_sections(description, runtime.app, path.resolve().parent)
+    snapshot = replace(snapshot, sections=sections)
     with atomic_write(path) as file, located(Place(file=str(path))):
         writer.write(file, snapshot)
 
@@ -68,8 +72,24 @@ def check_can_save(runtime: Runtime, path: Path) -> None:
     to_sections(runtime.description, runtime.app, path.parent)
 
 
+def _check_sound(runtime: Runtime, path: Path) -> None:
+    """A ruined model must not take the place of a good file."""
+    if runtime.holds_half_a_step:
+        raise Error(
+            f"{path} was not written: a step failed between its updates, so the model holds "
+            "half of it. Load weights into the model first."
+        )
+    arena = runtime.arena
+    for weight in arena.plan.weights:
+        if first_not_finite(arena.stored(weight)) is not None:
+            raise Error(
+                f"{path} was not written: '{weight.name}' holds NaN or infinity. Load weights "
+                "into the model, and lower the learning rate."
+            )
+
+
 def _snapshot(runtime: Runtime) -> Snapshot:
-    arena, optimizer = runtime.arena, runtime.description.optimizer
+    arena, optimizer = runtime.training_arena, runtime.description.optimizer
     return Snapshot(
         sections=(),
         weights={weight.name: arena.logical(weight) for weight in arena.plan.weights},

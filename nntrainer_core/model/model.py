@@ -8,17 +8,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Layer, Loss, Optimizer, Port, Producer, Scheduler, place_of
+from nntrainer_core.context import Layer, Loss, Optimizer, Port, Scheduler, place_of
 from nntrainer_core.errors import Error, suggestion
 from nntrainer_core.graph import Description, Settings
 from nntrainer_core.manager import Plan, Watcher
 from nntrainer_core.model import files, training
 from nntrainer_core.model.compiling import compile_plan
-from nntrainer_core.model.describing import describe
-from nntrainer_core.model.feeding import as_producer, feed_one_batch, open_feed
+from nntrainer_core.model.describing import as_producer, describe
+from nntrainer_core.model.feeding import feed_one_batch, open_feed
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.scoring import Score, predictions, score
 from nntrainer_core.model.training import History
@@ -46,9 +46,9 @@ class Model:
         loss: Loss | str | None = None,
         optimizer: Optimizer | str | None = None,
         scheduler: Scheduler | None = None,
-        train_set: Producer | None = None,
-        valid_set: Producer | None = None,
-        test_set: Producer | None = None,
+        train_set: Any = None,
+        valid_set: Any = None,
+        test_set: Any = None,
         app_context: AppContext | None = None,
         **settings: Any,
     ) -> None:
@@ -71,6 +71,8 @@ class Model:
         The constructor's keywords replace what the file says: `optimizer=None` loads for
         inference. `overrides` changes any key, as in `{"fc1.unit": 64}`.
         """
+        if not isinstance(overrides, Mapping | None):
+            raise Error('it needs a dict, such as {"fc1.unit": 64}', key="overrides")
         app = app_context or AppContext.default()
         return cls._of(files.load(_path(path, app), app, overrides or {}, keywords))
 
@@ -138,21 +140,23 @@ class Model:
         shuffle: bool = True,
         callbacks: Iterable[object] = (),
     ) -> History:
-        """Train on x and y, or without them on the model's own data sets.
+        """Train on x and y. Each data set that is not given is the model's own, if it has one.
 
         `epochs` counts further epochs. Left out, training goes up to the model's total, or does
         one if it has none. `valid_set`, scored after each epoch, and `test_set`, scored at the end,
-        are each a pair (x, y), a producer or an iterable.
+        are each a pair (x, y), a producer or an iterable. `batch_size` is kept afterwards.
         """
         runtime = self._runtime
         with runtime.entered():
             runtime.require("train")
-            data = dict(self.description.data_sets) if x is None else {}
-            given = {"train_set": None if x is None else (x, y)}
-            for name, value in (given | {"valid_set": valid_set, "test_set": test_set}).items():
+            if x is None and y is not None:
+                raise Error("y was given without x")
+            data = dict(self.description.data_sets)
+            if x is not None:
+                data["train_set"] = as_producer(runtime.app, x, y, "train_set")
+            for name, value in ("valid_set", valid_set), ("test_set", test_set):
                 if value is not None:
-                    pair = value if isinstance(value, tuple) and len(value) == 2 else (value, None)
-                    data[name] = as_producer(runtime, pair[0], pair[1], name, labelled=True)
+                    data[name] = as_producer(runtime.app, value, None, name)
             if "train_set" not in data:
                 raise self._no_data("[train_set]")
             count = self._epochs_to_run(epochs)
@@ -172,7 +176,7 @@ class Model:
         runtime, own = self._runtime, self.description.data_sets
         with runtime.entered():
             if x is not None:
-                producer = as_producer(runtime, x, y, "data", labelled=True)
+                producer = as_producer(runtime.app, x, y, "data")
             elif found := [own[name] for name in ("test_set", "valid_set") if name in own]:
                 producer = found[0]
             else:
@@ -184,7 +188,7 @@ class Model:
         """The outputs for any number of samples: an array, or a list if the model has several."""
         runtime = self._runtime
         with runtime.entered():
-            producer = as_producer(runtime, x, None, "data", labelled=False)
+            producer = as_producer(runtime.app, x, None, "data", labelled=False)
             with open_feed(runtime, producer, "predict") as feed:
                 results = predictions(runtime, feed)
         return results[0] if len(results) == 1 else results
@@ -192,9 +196,11 @@ class Model:
     def set_trainable(self, pattern: str, trainable: bool) -> None:
         """Freeze or unfreeze the layers whose names match a shell pattern, and plan again.
 
-        Weights are kept, and so is the optimizer's state for those that are still trained.
+        A frozen weight loses its optimizer state at the next step, save or change of batch size.
         """
         with self._runtime.entered():
+            if not isinstance(pattern, str):
+                raise Error(f"found {pattern!r}, but it needs one pattern, such as 'conv*'")
             names = [str(layer.name) for layer in self.description.layers]
             # With the slash, "block/*" means all the layers of the composite "block".
             matched = {
@@ -209,7 +215,10 @@ class Model:
             self._runtime.change(replace(self.description, layers=layers))
 
     def clone(self) -> Self:
-        """An independent model with the same weights, optimizer state and counters."""
+        """An independent model with the same weights, optimizer state and counters.
+
+        It has no `save_path`, so that it cannot overwrite the original's file.
+        """
         with self._runtime.entered():
             return self._of(self._runtime.clone())
 
@@ -232,6 +241,21 @@ class Model:
                 yield
             finally:
                 self._runtime.watcher = previous
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        fixed = {"loss", "optimizer", "scheduler", *Settings.declared_properties()} - {"batch_size"}
+        if name in fixed:
+            raise Error(f"it is fixed once the model is made: pass {name}= then", key=name)
+        super().__setattr__(name, value)
+
+    def __copy__(self) -> Self:
+        return self.clone()
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self.clone()
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("a model cannot be pickled: use model.save and nn.Model.load")
 
     @classmethod
     def _of(cls, runtime: Runtime) -> Self:

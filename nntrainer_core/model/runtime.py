@@ -57,13 +57,17 @@ class Runtime:
 
     @property
     def arena(self) -> Arena:
+        """For weights and inference, which are the same whatever is frozen.
+
+        Freezing moves into a new arena only for training, so that looking at a model between two
+        calls of `set_trainable` does not cost it the optimizer's state.
+        """
+        return self._arena or self.training_arena
+
+    @property
+    def training_arena(self) -> Arena:
         if self._arena is None or self._arena.plan is not self.plan:
-            try:
-                self._move_into(self.plan, self._arena, release=True)
-            except Error:
-                if self._arena is not None:  # go back to what the machine could hold
-                    self.description, self._plan = self._arena.plan.description, self._arena.plan
-                raise
+            self._move_into(self.plan, self._arena, release=True)
         assert self._arena is not None
         return self._arena
 
@@ -71,19 +75,21 @@ class Runtime:
     def progress(self) -> Progress:
         return Progress(self.epoch, self.clock.iteration, dict(self._first_iterations))
 
-    def change(self, description: Description) -> None:
-        """Take a changed description. If it cannot be planned, the old one stays."""
+    def change(self, description: Description, *, move: bool = False) -> None:
+        """Take a changed description. If it cannot be planned or held, the old one stays."""
         plan = None if self._plan is None else compile_plan(description, self.app)
+        if move and plan and self._arena:
+            self._move_into(plan, self._arena, release=True)
         self.description, self._plan = description, plan
 
     def resize(self, batch_size: int) -> None:
         with located(place_of(self.description.settings)):
             settings = self.description.settings.with_properties(batch_size=batch_size)
         if settings.batch_size != self.description.settings.batch_size:
-            self.change(replace(self.description, settings=settings))
+            self.change(replace(self.description, settings=settings), move=True)
 
     def program(self, mode: Mode, samples: int) -> Program:
-        arena = self.arena
+        arena = self.training_arena if mode == "train" else self.arena
         if (mode, samples) not in self._programs:
             self.require(mode)
             if len(self._programs) == _MAX_PROGRAMS:
@@ -121,7 +127,7 @@ class Runtime:
 
     def restore(self, progress: Progress) -> None:
         """Take counters from a file. Optimizer state that came with none starts afresh."""
-        arena = self.arena
+        arena = self.training_arena
         self.epoch, self.clock.iteration = progress.epoch, progress.iteration
         for weight, final in arena.plan.optimizers.items():
             first = progress.first_iterations.get(weight.name)
@@ -131,12 +137,16 @@ class Runtime:
         self._programs.clear()
 
     def clone(self) -> "Runtime":
-        twin = Runtime(self.description, self.app)
+        settings = self.description.settings.with_properties(save_path=None)
+        twin = Runtime(replace(self.description, settings=settings), self.app)
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.holds_half_a_step = self.holds_half_a_step
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
-            twin._move_into(twin.plan, self._arena, release=False)
+            # The layers that this arena was planned for may since have been frozen.
+            held = replace(twin.description, layers=self._arena.plan.description.layers)
+            plan = twin.plan if self._arena.plan is self.plan else compile_plan(held, self.app)
+            twin._move_into(plan, self._arena, release=False)
         return twin
 
     def _move_into(self, plan: Plan, old: Arena | None, *, release: bool) -> None:

@@ -13,9 +13,9 @@ from nntrainer_core.model.runtime import Runtime
 class Score:
     """`loss` is the mean over all samples, with the L2 terms.
 
-    `accuracy`, from 0 to 1, is how often the first output and the first label peak at the same
-    class; a single output is right if it lies on its label's side of 0.5. It is None if the two
-    differ in shape.
+    `accuracy`, from 0 to 1, is for the first output. Where each label is a distribution over
+    classes, it is how often the two peak at the same one. Where the labels are otherwise all 0 or
+    1, it is the share of outputs on their label's side of 0.5. For any other labels it is None.
     """
 
     loss: float
@@ -24,16 +24,17 @@ class Score:
 
 
 def score(runtime: Runtime, feed: Feed, epoch: int = 0) -> Score:
-    loss = hits = 0.0
-    samples, comparable = 0, True
+    loss, samples = 0.0, 0
+    hits = np.zeros(2)  # for each way of counting; NaN once a label has ruled it out
     for program in feed.batches(epoch):
         program.run(runtime.watcher)
         loss += program.loss * program.samples
         samples += program.samples
-        comparable = bool(program.labels) and program.outputs[0].shape == program.labels[0].shape
-        if comparable:
-            hits += _share_right(program.outputs[0], program.labels[0]) * program.samples
-    return Score(loss / samples, hits / samples if comparable else None, samples)
+        output, labels = program.outputs[0], program.labels
+        comparable = bool(labels) and output.shape == labels[0].shape
+        hits += np.multiply(_shares_right(output, labels[0]), len(output)) if comparable else np.nan
+    accuracies = (float(each) / samples for each in hits if not np.isnan(each))
+    return Score(loss / samples, next(accuracies, None), samples)
 
 
 def predictions(runtime: Runtime, feed: Feed) -> list[Array]:
@@ -53,10 +54,14 @@ def predictions(runtime: Runtime, feed: Feed) -> list[Array]:
     return results
 
 
-def _share_right(output: Array, label: Array) -> float:
+def _shares_right(output: Array, label: Array) -> tuple[float, float]:
+    """By the peak, and by the side of 0.5. Each is NaN if the labels are not of its kind."""
     # Classes lie along the width, or else along whatever axes a sample has.
     classes = output.shape[-1] if output.shape[-1] > 1 else output[0].size
-    if classes == 1:
-        return float(np.mean((output > 0.5) == (label > 0.5)))
-    guesses, answers = output.reshape(-1, classes).argmax(1), label.reshape(-1, classes).argmax(1)
-    return float(np.mean(guesses == answers))
+    output, label = output.reshape(-1, classes), label.reshape(-1, classes)
+    by_peak = by_side = np.nan
+    if classes > 1 and label.min() >= 0 and np.abs(label.sum(axis=1) - 1).max() < 1e-3:
+        by_peak = float(np.mean(output.argmax(axis=1) == label.argmax(axis=1)))
+    if ((label == 0) | (label == 1)).all():
+        by_side = float(np.mean((output > 0.5) == label))
+    return by_peak, by_side

@@ -50,6 +50,8 @@ def overridden(sections: Sequence[Section], overrides: Mapping[str, Any]) -> lis
             name, key = "model", _LOSS_PREFIX + key
         if not name or not key:
             raise Error(f"cannot set '{target}': write section.key, as in model.epochs")
+        if key == "name":
+            raise Error(f"cannot set '{target}': a layer's name is that of its section")
         if name not in by_name and name not in RESERVED_NAMES:
             hint = suggestion(name, {*by_name, *RESERVED_NAMES} - {"dataset"})
             raise Error(f"cannot set '{target}': there is no section '{name}'. {hint}")

@@ -87,12 +87,15 @@ def format_for(path: Path, app: AppContext) -> Format:
     return chosen
 
 
-def check_writable(path: Path) -> None:
-    """Refuse now what `atomic_write` would refuse after the work is done."""
-    if not os.path.isdir(path.parent):
-        raise Error(f"cannot write {path}: there is no folder {path.parent}")
-    if os.path.isdir(path) or not os.access(path.parent, os.W_OK):
-        raise Error(f"cannot write {path}: it is a folder, or its folder is read-only")
+def check_writable(file: Path) -> None:
+    """Refuse an output file before the work, not after it."""
+    folder = os.path.dirname(os.path.realpath(file))
+    if not os.path.isdir(folder):
+        raise Error(f"cannot write {file}: there is no folder {file.parent}")
+    if os.path.exists(file) and not os.path.isfile(file):
+        raise Error(f"cannot write {file}: it exists, and is not a plain file")
+    if not os.access(folder, os.W_OK):
+        raise Error(f"cannot write {file}: its folder is read-only")
 
 
 @contextmanager

@@ -61,7 +61,7 @@ class Weights(Mapping[str, Array]):
         return f"Weights({list(self)})"
 
     def _find(self, name: str) -> Tensor:
-        by_name = self._runtime.plan.weights_by_name
+        by_name = self._runtime.arena.plan.weights_by_name
         if str(name).lower() not in by_name:
             raise UnknownWeightError(
                 f"there is no weight '{name}'. {suggestion(str(name), by_name)}"

@@ -56,17 +56,6 @@ def holds_weights(file: Path) -> bool:
     return known and app.find(nn.Format, suffix).holds_weights
 
 
-def check_writable(file: Path) -> None:
-    """Refuse an output file before the work, not after it."""
-    folder = os.path.dirname(os.path.realpath(file))
-    if not os.path.isdir(folder):
-        raise nn.Error(f"cannot write {file}: there is no folder {file.parent}")
-    if os.path.exists(file) and not os.path.isfile(file):
-        raise nn.Error(f"cannot write {file}: it exists, and is not a plain file")
-    if not os.access(folder, os.W_OK):
-        raise nn.Error(f"cannot write {file}: its folder is read-only")
-
-
 def path(text: str) -> Path:
     if not text or "\0" in text:
         raise argparse.ArgumentTypeError(f"found {text!r}, but it needs a path")

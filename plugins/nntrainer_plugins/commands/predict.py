@@ -12,7 +12,6 @@ import numpy as np
 import nntrainer_core as nn
 from nntrainer_plugins.commands.arguments import (
     add_model_arguments,
-    check_writable,
     count,
     load_model,
     path,
@@ -123,7 +122,7 @@ def _check_outputs(paths: Sequence[Path], ports: Sequence[nn.Port]) -> None:
     for each in paths:
         if each.suffix.lower() != ".npy":
             raise nn.Error(f"cannot write {each}: predictions need the suffix .npy")
-        check_writable(each)
+        nn.check_writable(each)
 
 
 def _write(paths: Sequence[Path], batches: Iterator[list[nn.Array]], samples: int) -> None:

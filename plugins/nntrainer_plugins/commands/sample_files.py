@@ -14,6 +14,7 @@ from nntrainer_plugins.producers.idx_file import open_idx
 from nntrainer_plugins.producers.records import Records, open_regular
 from nntrainer_plugins.producers.samples import squeezed
 
+_RAW_SUFFIXES = (".dat", ".bin", ".raw", ".f32")
 _Reader = Callable[[nn.Array], nn.Array]
 
 
@@ -49,6 +50,12 @@ def open_samples(path: Path, port: nn.Port, files: ExitStack, *, label: bool = F
             scaled = records.dtype == np.uint8 and not label
             return SampleFile(path, records.count, shapes[0], _reader(records, scaled=scaled))
 
+        # Any bytes can be read as floats, so only the name can say that they are meant so.
+        if path.suffix.lower() not in _RAW_SUFFIXES:
+            raise nn.Error(
+                f"it is neither .npy nor IDX. Raw float32 values need a name that ends in "
+                f"{', '.join(_RAW_SUFFIXES)}"
+            )
         size, size_bytes = port.shape.sample_size, os.fstat(file.fileno()).st_size
         count, surplus = divmod(size_bytes, 4 * size)
         if surplus:

@@ -10,7 +10,6 @@ from typing import Any
 import nntrainer_core as nn
 from nntrainer_plugins.commands.arguments import (
     add_model_arguments,
-    check_writable,
     count,
     holds_weights,
     load_model,
@@ -40,7 +39,7 @@ class Train(nn.Command):
         if args.output:
             if not holds_weights(args.output):
                 raise nn.Error(f"{args.output} would hold no weights. Save to a .safetensors file.")
-            check_writable(args.output)
+            nn.check_writable(args.output)
         # A checkpoint keeps its save_path, and -o is the way to leave that file alone.
         model = load_model(args, save_path=None) if args.output else load_model(args)
         plan, target = model.plan(), args.output or model.description.settings.save_path

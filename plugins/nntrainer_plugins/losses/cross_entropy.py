@@ -1,5 +1,7 @@
 """Cross entropy. Both kinds start from the logits, where they stay finite."""
 
+import warnings
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 
@@ -11,9 +13,18 @@ class CrossEntropy(nn.Loss):
 
 
 class CrossSoftmax(CrossEntropy):
-    """-sum(label * ln(softmax(x))), along the width, and summed over a sample's rows."""
+    """-sum(label * ln(softmax(x))) for logits x, along the width and over a sample's rows."""
 
     logits_of = "softmax"
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        super().finalize(ctx)
+        if ctx.input_shape.width == 1:
+            warnings.warn(
+                f"[{ctx.name}]: a softmax over a width of 1 is always 1, so this loss is always 0. "
+                "For one output use a sigmoid, and for classes along the channels flatten first.",
+                stacklevel=1,
+            )
 
     def forward(self, ctx: nn.RunContext) -> None:
         kernels.cross_softmax_forward(ctx.input, ctx.label, ctx.loss, threads=ctx.threads)
@@ -23,7 +34,7 @@ class CrossSoftmax(CrossEntropy):
 
 
 class CrossSigmoid(CrossEntropy):
-    """The mean of -label * ln(p) - (1 - label) * ln(1 - p), with p = sigmoid(x)."""
+    """The mean of -label * ln(p) - (1 - label) * ln(1 - p), with p = sigmoid of the logits."""
 
     logits_of = "sigmoid"
 

@@ -31,7 +31,7 @@ class Arrays(nn.Producer):
             with nn.located(None, "y"):
                 if self.y is None:
                     raise nn.Error("no labels were given, and only prediction can do without")
-                given = nn.per_port(self.y, ctx.labels, "label")
+                given = nn.per_port(self.y, ctx.labels, "label", self.length())
                 self._labels = list(map(nn.label_samples, given, ctx.labels))
         self._check_counts(ctx)
         with nn.located(None, "y"):

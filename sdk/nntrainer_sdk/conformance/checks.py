@@ -22,6 +22,10 @@ class Broken(AssertionError):
     """A promise does not hold. The message says where, and by how much."""
 
 
+class Unverifiable(Broken):
+    """The check fails without having found a fault, so no usual cause applies."""
+
+
 class Skipped(Exception):
     """The check cannot judge this case. The message is the reason."""
 

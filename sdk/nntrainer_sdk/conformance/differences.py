@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 import nntrainer_core as nn
-from nntrainer_sdk.conformance.checks import Broken, index_of
+from nntrainer_sdk.conformance.checks import Broken, Unverifiable, index_of
 
-_STEPS = (2.0**-6, 2.0**-3, 2.0**-9, 2.0**-12)
+_STEPS = tuple(2.0**-power for power in (6, 3, 8, 7, 9, 12))
 _MAX_VALUES = 96  # of one tensor; a larger one is sampled
 _ACCEPTED = 2e-3  # relative error, on top of the estimate's own
 _SHARP = 5e-3  # an allowance below this share of a value would show an error of 1%
@@ -61,7 +61,7 @@ def verify(
     # A true gradient of zero has no 1% to show: there, the allowance must only be small.
     sharp = usable & (errors <= np.maximum(_SHARP * np.maximum(np.abs(slopes), scale), 1e-4))
     if sharp.mean() < 0.5:
-        raise Broken(
+        raise Unverifiable(
             f"{name} cannot be verified: finite differences are sharp for only {sharp.sum()} of "
             f"{len(chosen)} values. The function jumps, is noisy or is not finite around these "
             "inputs; give the example an input_range, fixed_inputs, or a smaller shape"

@@ -173,7 +173,7 @@ class LayerRig(Rig):
             final.contract.declarations
             for route in self.plan.routes.values()
             for name, final in route.network.nodes.items()
-            if name.partition("/")[0] == SUBJECT
+            if (name if self.is_loss else name.partition("/")[0]) == SUBJECT
         ]
 
     @cached_property

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import nntrainer_core as nn
-from nntrainer_sdk.conformance.checks import Broken, Case, Check, Checks, Skipped
+from nntrainer_sdk.conformance.checks import Broken, Case, Check, Checks, Skipped, Unverifiable
 from nntrainer_sdk.conformance.common import Rig, with_probes
 from nntrainer_sdk.conformance.golden import GOLDEN_CHECKS, Golden, GoldenRig
 from nntrainer_sdk.conformance.layer_rig import LayerRig
@@ -82,14 +82,14 @@ class Item:
         except Skipped as skipped:
             return Result(name, self.case, "skipped", str(skipped))
         except Broken as broken:
-            found = str(broken)
+            found, has_cause = str(broken), not isinstance(broken, Unverifiable)
         except Exception as error:
-            raised = error
+            raised, has_cause = error, False
             found = (
                 str(error) if isinstance(error, nn.Error) else f"{type(error).__name__}: {error}"
             )
         lines = [f"Promise: {self.check.promise}", f"Found: {found.rstrip('.')}."]
-        lines += [] if raised else [f"Usual cause: {self.check.usual_cause}."]
+        lines += [f"Usual cause: {self.check.usual_cause}."] if has_cause else []
         return Result(name, self.case, "failed", "\n".join(lines), raised)
 
 

@@ -42,7 +42,7 @@ def test_a_loss_that_is_not_finite_stops_the_step_before_anything_changes(poison
     model.train_step(X, Y)
     twin, bad = model.clone(), X.copy()
     bad[1, 0, 2, 2] = poison
-    with pytest.raises(nn.Error, match=r"finite.* at iteration 1, so the step was stopped"):
+    with pytest.raises(nn.Error, match=r"finite.* step was stopped"):
         model.train_step(bad, Y)
     assert same_weights(model, twin)
     assert model.train_step(X, Y) == twin.train_step(X, Y)
@@ -117,3 +117,83 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):
     with pytest.raises(nn.Error, match=r"cannot write .*No space"):
         fill_the_disk()
     assert [(each.name, each.read_bytes()) for each in tmp_path.iterdir()] == [("old", b"old")]
+
+
+def test_an_infinite_input_that_the_loss_would_not_show_is_refused():
+    model = nn.Model([source(2), dense(2, activation="tanh")], loss="mse", optimizer="sgd")
+    with pytest.raises(nn.Error, match=r"sample 1 .* has the value inf for 'input0'"):
+        model.fit([[0, 1], [np.inf, 1]], [[0, 0], [0, 0]])
+    assert model.iteration == 0
+
+
+def test_ruined_weights_do_not_replace_a_good_file(tmp_path):
+    model = small_classifier()
+    model.weights["head/bias"] = [0, np.nan, 0]
+    with pytest.raises(nn.Error, match="'head/bias' holds NaN"):
+        model.save(tmp_path / "m.safetensors")
+    assert not list(tmp_path.iterdir())
+
+
+def test_copies_do_not_write_over_the_run_that_they_came_from(tmp_path):
+    path, other = tmp_path / "run.safetensors", tmp_path / "copy.safetensors"
+    model = small_classifier(save_path=path, threads=1)
+    model.fit(X, Y)
+    model.save(other)
+    saved = path.read_bytes()
+    model.clone().fit(X, Y)
+    nn.Model.load(other).fit(X, Y)
+    assert path.read_bytes() == saved
+    resumed = nn.Model.load(path)
+    assert resumed.description.settings.threads is None
+    resumed.fit(X, Y)
+    assert nn.Model.load(path).epoch == 2
+
+
+def test_a_refused_batch_size_leaves_frozen_layers_frozen():
+    model = small_classifier()
+    model.train_step(X, Y)
+    model.set_trainable("conv", False)
+    before = model.weights["conv/filter"]
+    with pytest.raises(nn.Error, match="but this machine has"):
+        model.batch_size = 10**9
+    model.train_step(X, Y)
+    assert np.array_equal(model.weights["conv/filter"], before)
+
+
+class Misnamed:
+    def on_epoch_end(self, r):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: m.fit(X, Y, valid_set=(X, Y + 5)), "[valid_set] y: sample 0"),
+        (lambda m: m.fit(y=Y), "without x"),
+        (lambda m: m.fit(X, Y, callbacks=None), "it needs a list"),
+        (lambda m: m.fit(X, Y, callbacks=[Misnamed]), "it needs Misnamed()"),
+        (lambda m: m.fit(X, Y, callbacks=[Misnamed()]), "must be called `run`"),
+        (lambda m: m.set_trainable(["conv"], False), "one pattern"),
+        (lambda m: setattr(m, "optimizer", "sgd"), "optimizer: it is fixed"),
+        (lambda m: m.__reduce__(), "use model.save"),
+        (lambda m: nn.Model.load("m.ini", overrides=["a.b=1"]), "it needs a dict"),
+    ],
+)
+def test_a_slip_in_a_call_is_explained(call, message):
+    with pytest.raises(nn.Error) as caught:
+        call(small_classifier())
+    assert message in str(caught.value)
+
+
+def test_integer_labels_are_never_taken_for_class_numbers():
+    class Tokens(nn.Loss):
+        def finalize(self, ctx):
+            ctx.request_label((3,), dtype=np.int32)
+
+        def forward(self, ctx):
+            ctx.loss = ctx.label.sum(axis=(1, 2, 3))
+
+    model = nn.Model([source(1)], loss=Tokens())
+    assert model.evaluate([0], [[1, 2, 4]]).loss == 7
+    with pytest.raises(nn.Error, match=r"needs \(samples, 3\)$"):
+        model.evaluate([0, 0], [1, 2])

@@ -1,3 +1,4 @@
+import copy
 import gc
 import weakref
 
@@ -193,3 +194,39 @@ def test_a_dropped_model_frees_its_arena_without_the_collector():
         assert arenas[0]() is None
     finally:
         gc.enable()
+
+
+def test_looking_at_a_model_between_freezing_and_unfreezing_changes_nothing():
+    (x, y), plain = small_data(4), small_classifier()
+    plain.train_step(x, y)
+    model = copy.deepcopy(plain)
+    model.set_trainable("*", False)
+    model.weights["head/bias"], model.predict(x), model.evaluate(x, y)
+    twin = model.clone()
+    for each in (plain, model, twin):
+        each.set_trainable("*", True)
+        each.train_step(x, y)
+    assert same_weights(plain, model)
+    assert same_weights(plain, twin)
+
+
+@pytest.mark.parametrize(
+    ("labels", "accuracy"),
+    [
+        ([[0, 0, 1], [1, 0, 0]], 0.5),
+        ([[0.1, 0.1, 0.8], [0.1, 0.8, 0.1]], 1.0),
+        ([[0, 0, 1], [0, 1, 1]], 4 / 6),
+        ([[0.5, 2, 1], [0, 1, 0]], None),
+        ([[np.nan] * 3] * 2, None),
+    ],
+)
+def test_accuracy_follows_the_kind_of_labels(labels, accuracy):
+    model = nn.Model([source(3)], loss="mse", batch_size=1)
+    found = model.evaluate([[0.6, 0.1, 0.9], [0.2, 0.7, 0.4]], labels).accuracy
+    assert found == pytest.approx(accuracy)
+
+
+def test_a_pair_is_taken_wherever_data_is():
+    x, y = small_data(3)  # as many samples as classes, so [y] could be one row of labels
+    model = small_classifier(valid_set=(x, y))
+    assert model.fit((x, y))[0].validation == model.evaluate([x, y]) == model.evaluate([x], [y])

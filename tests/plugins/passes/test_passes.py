@@ -82,3 +82,29 @@ def test_anyone_can_add_a_pass():
     model = nn.Model([source(2)], app_context=app)
     assert model.predict([[-1, 1]]).tolist() == [[0, 1]]
     assert len(model.description.layers) == 1
+
+
+@pytest.mark.parametrize(
+    ("layers", "loss", "words"),
+    [
+        ([source(3, activation="softmax"), nn.loss("cross_softmax")], None, "through a softmax"),
+        ([source(3, activation="sigmoid", flatten=True)], "cross_softmax", "through a sigmoid"),
+        ([source(1, activation="softmax")], "cross", "this loss is always 0"),
+    ],
+)
+def test_a_loss_that_cannot_be_meant_is_a_warning(layers, loss, words):
+    with pytest.warns(UserWarning, match=words):
+        nn.Model(layers, loss=loss).plan()
+
+
+@pytest.mark.parametrize(
+    ("layers", "loss", "words"),
+    [
+        ([source(3), dense(3, input_layers="b"), dense(3, name="b")], "cross", "form a cycle"),
+        ([source(3, activation="softmax", flatten=True)], "cross", "It ends in a flatten"),
+        ([source(3), nn.loss("mse")], "nonsense", "there is no loss 'nonsense'"),
+    ],
+)
+def test_the_real_fault_is_named(layers, loss, words):
+    with pytest.raises(nn.Error, match=words):
+        nn.Model(layers, loss=loss).plan()
