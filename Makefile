@@ -17,7 +17,7 @@ $(ENV): pyproject.toml setup.py $(C_SOURCES) $(CONTRIB)
 	touch $@
 
 test: lint
-	$(PY) -m pytest
+	$(PY) -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --benchmark-disable
 
 lint: $(ENV)
 	$(VENV)/bin/ruff format --check .
