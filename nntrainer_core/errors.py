@@ -66,3 +66,16 @@ def suggestion(found: str, known: Iterable[str], *, otherwise: str = "") -> str:
     shown = 30
     choices = ", ".join(names[:shown]) + (", ..." if len(names) > shown else ".")
     return f"Choose from: {choices} {otherwise}".rstrip()
+
+
+class PluginError(Error):
+    """A plugin's author, not its user, has something to mend.
+
+    If the plugin's own code raised, `__cause__` holds that exception with its traceback.
+    """
+
+    plugin_class: type | None = None
+    source: str | None = None  # its type and distribution, which only a registry knows
+
+    def __str__(self) -> str:
+        return super().__str__() + (f" (in {self.source})" if self.source else "")

@@ -4,7 +4,8 @@ import os
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +16,8 @@ import pluggy
 
 from nntrainer_core.app_context.hooks import HookManager
 from nntrainer_core.app_context.missing import missing_type, unknown_type
-from nntrainer_core.context import API_VERSION, Layer, Loss, Plugin
-from nntrainer_core.errors import Error
+from nntrainer_core.context import API_VERSION, Layer, Loss, Plugin, calling
+from nntrainer_core.errors import Error, PluginError
 
 P = TypeVar("P", bound=Plugin)
 
@@ -159,7 +160,21 @@ class AppContext:
 
     def create(self, kind: type[P], name: str, /, **properties: Any) -> P:
         """An instance of the named type: `app.create(nn.Layer, "dropout", dropout_rate=0.1)`."""
-        return self.find(kind, name)(**properties)
+        cls = self.find(kind, name)
+        with self.naming_sources(), calling(cls, "__init__"):
+            return cls(**properties)
+
+    @contextmanager
+    def naming_sources(self) -> Iterator[None]:
+        """Add the type's name and distribution to an error that is a plugin's fault."""
+        try:
+            yield
+        except PluginError as error:
+            cls = error.plugin_class
+            provider = self.provider_of(cls) if cls and issubclass(cls, Plugin) else None
+            if provider and provider.distribution:
+                error.source = f"'{provider.name}' of {provider.distribution} {provider.version}"
+            raise
 
     def provider_of(self, cls: type[Plugin]) -> Provider | None:
         """Where a class comes from, if this context knows it."""

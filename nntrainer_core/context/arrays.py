@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from numpy.typing import NDArray
 
-from nntrainer_core.errors import Error, suggestion
+from nntrainer_core.errors import PluginError, suggestion
 
 Array: TypeAlias = NDArray[Any]
 
@@ -20,7 +20,7 @@ class Unavailable:
         self.reason = reason
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise Error(self.reason)
+        raise PluginError(self.reason)
 
     __getattr__ = __getitem__ = __setitem__ = __len__ = __iter__ = __neg__ = __abs__ = _refuse
     __array__ = __array_ufunc__ = __array_function__ = _refuse
@@ -39,7 +39,9 @@ class ArrayDict(dict[str, Any]):
         assign(self[name], values)
 
     def __missing__(self, name: str) -> NoReturn:
-        raise Error(f"finalize requested no {name!r} of this kind. {suggestion(str(name), self)}")
+        raise PluginError(
+            f"used {name!r}, which its finalize did not request. {suggestion(str(name), self)}"
+        )
 
 
 class HoldsArrays:
@@ -50,7 +52,9 @@ class HoldsArrays:
     def __setattr__(self, name: str, values: Any) -> None:
         if not hasattr(self, name):
             if not hasattr(type(self), name):
-                raise Error(f"a context has no '{name}'. Keep values in a requested tensor.")
+                known = (each for each in dir(type(self)) if not each.startswith("_"))
+                hint = suggestion(name, known, otherwise="Keep values in a requested tensor.")
+                raise PluginError(f"set ctx.{name}, which a context does not have. {hint}")
             object.__setattr__(self, name, values)
         elif isinstance(current := getattr(self, name), ArrayTuple):
             for target, each in zip(current, values, strict=True):

@@ -10,7 +10,7 @@ from nntrainer_core.context.init_context import InitContext, only_input
 from nntrainer_core.context.layer import Layer, Loss
 from nntrainer_core.context.names import Connection, layer_name
 from nntrainer_core.context.plugin import calling, place_of, set_place
-from nntrainer_core.errors import Error, Place, located
+from nntrainer_core.errors import Error, Place, PluginError, located
 from nntrainer_core.tensor import Shape
 
 MAX_DEPTH = 32
@@ -32,7 +32,7 @@ class Composite(Layer):
 
     def compose(self, ctx: "ComposeContext") -> Value | Sequence[Value]:
         """Add layers with `ctx.add`, and return the output or outputs."""
-        raise Error(f"{type(self).__name__} has no compose method")
+        raise PluginError("is missing")
 
 
 class ComposeContext:
@@ -101,7 +101,7 @@ class ComposeContext:
             returned = self._composite.compose(self)
             outputs = tuple(returned) if isinstance(returned, Sequence) else (returned,)
             if not outputs or not all(isinstance(value, Value) for value in outputs):
-                raise Error(f"compose returned {returned!r}, but must return what ctx.add gave")
+                raise PluginError(f"returned {returned!r}, but must return what ctx.add gave")
             if self._rows:
                 return tuple(Value(v.source, unfolded(v.shape, self._rows)) for v in outputs)
         return outputs
@@ -137,5 +137,5 @@ def output_shapes(layer: Layer, input_shapes: Sequence[Shape], used: int) -> tup
     with calling(layer, "finalize"):
         copy.copy(layer).finalize(ctx)
         if not ctx.contract.output_shapes:
-            raise Error(f"{type(layer).__name__}.finalize gave no output shape")
+            raise PluginError("gave no output shape: call ctx.set_output")
         return tuple(unfolded(s, rows) if rows else s for s in ctx.contract.output_shapes)

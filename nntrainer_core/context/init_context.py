@@ -17,7 +17,7 @@ from nntrainer_core.context.contract import (
     TensorRequest,
     WeightRequest,
 )
-from nntrainer_core.errors import Error, suggestion
+from nntrainer_core.errors import Error, PluginError, suggestion
 from nntrainer_core.tensor import Layout, Shape, Tensor, TensorKind, checked_axes, initializer
 
 T = TypeVar("T")
@@ -190,9 +190,8 @@ class InitContext:
         batch = self.input_shapes[0].batch
         shape = Shape.parse(axes)
         if shape.batch not in (1, batch):
-            raise Error(
-                f"the layer gave the shape {tuple(shape)}, but its batch must be the input's, "
-                f"{batch}"
+            raise PluginError(
+                f"gave the shape {tuple(shape)}, but its batch must be the input's, {batch}"
             )
         return Shape.parse(shape.replace(batch=batch))
 
@@ -207,7 +206,7 @@ class InitContext:
         check_new_name(name, self.contract.weights)
         axes = checked_axes(shape)
         if order is not None and sorted(order) != list(range(len(axes))):
-            raise Error(f"the order {tuple(order)} of '{name}' does not list each of its axes once")
+            raise PluginError(f"gave '{name}' the order {tuple(order)}, not each of its axes once")
         return Tensor(
             f"{self.name}/{name}",
             self.name,
@@ -226,21 +225,21 @@ def only_input(inputs: Sequence[T]) -> T:
 
 def check_new_name(name: str, taken: Collection[str]) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.\-]*", name):
-        raise Error(f"{name!r} cannot name a tensor: use letters, digits and - _ .")
+        raise PluginError(f"called a tensor {name!r}: use letters, digits and - _ .")
     if name.lower() in map(str.lower, taken):
-        raise Error(f"the tensor '{name}' is requested twice")
+        raise PluginError(f"requested the tensor '{name}' twice")
 
 
 def checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     checked = np.dtype(dtype)
     if checked.kind not in "biuf":
-        raise Error(f"a tensor holds numbers or booleans, not {checked}")
+        raise PluginError(f"asked for {checked}, but a tensor holds numbers or booleans")
     return checked
 
 
 def _check_choice(what: str, found: str, choices: Collection[str]) -> None:
     if found not in choices:
-        raise Error(f"there is no {what} {found!r}. {suggestion(str(found), choices)}")
+        raise PluginError(f"gave an unknown {what}, {found!r}. {suggestion(str(found), choices)}")
 
 
 def _reads(names: Collection[str] | None) -> frozenset[str] | None:
@@ -249,5 +248,5 @@ def _reads(names: Collection[str] | None) -> frozenset[str] | None:
     reads = frozenset([names] if isinstance(names, str) else names)
     for name in reads:
         if not re.fullmatch(r"(input|output)\(\d+\)", name):
-            _check_choice("read called", name, ("input", "output", "weights"))
+            _check_choice("read", name, ("input", "output", "weights"))
     return reads

@@ -12,7 +12,7 @@ from nntrainer_core.context.init_context import check_new_name, checked_dtype
 from nntrainer_core.context.plugin import Plugin
 from nntrainer_core.context.properties import prop
 from nntrainer_core.context.run_context import Clock
-from nntrainer_core.errors import Error
+from nntrainer_core.errors import PluginError
 from nntrainer_core.tensor import Tensor, TensorKind, checked_axes, initializer
 
 
@@ -112,7 +112,7 @@ class Optimizer(Plugin):
 
     def update(self, ctx: UpdateContext) -> None:
         """Change `ctx.weight` in place."""
-        raise Error(f"{type(self).__name__} has no update method")
+        raise PluginError("is missing")
 
 
 class Scheduler(Plugin):
@@ -123,4 +123,4 @@ class Scheduler(Plugin):
 
     def rate(self, iteration: int) -> float:
         """The rate for a training step. Iterations count from 0, and run on across epochs."""
-        raise Error(f"{type(self).__name__} has no rate method")
+        raise PluginError("is missing")

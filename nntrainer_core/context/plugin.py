@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from nntrainer_core.context.example import Example
 from nntrainer_core.context.properties import REQUIRED, Options, Property, collect_properties
-from nntrainer_core.errors import Error, Place, located, suggestion
+from nntrainer_core.errors import Error, Place, PluginError, located, suggestion
 
 API_VERSION = 1
 
@@ -105,25 +105,37 @@ def set_place(described: Configurable, place: Place) -> None:
     described._place = place
 
 
-class PluginError(Error):
-    """A plugin's own code raised. `__cause__` holds the exception, with its traceback."""
+def misspelt_methods(cls: type) -> dict[str, str]:
+    """Methods that nothing will call, each with the one of its kind that it nearly is."""
+    import difflib
 
-    def __init__(self, plugin: Plugin, method: str, error: Exception) -> None:
-        super().__init__(f"{type(plugin).__name__}.{method} raised {type(error).__name__}: {error}")
-        self.plugin_class = type(plugin)
-        self.source: str | None = None  # its type and distribution, which only a registry knows
-
-    def __str__(self) -> str:
-        return super().__str__() + (f" (in {self.source})" if self.source else "")
+    bases = [base for base in cls.__mro__ if base.__module__.startswith("nntrainer_core.")]
+    offered = {name for base in bases for name, value in vars(base).items() if callable(value)}
+    own = {n for c in cls.__mro__[:-1] if c not in bases for n, v in vars(c).items() if callable(v)}
+    found = {}
+    for name in sorted(own - offered):
+        nearest = difflib.get_close_matches(name, offered - own, n=1, cutoff=0.85)
+        if nearest and not name.startswith("_"):
+            found[name] = nearest[0]
+    return found
 
 
 @contextmanager
-def calling(plugin: Plugin, method: str) -> Iterator[None]:
+def calling(plugin: Configurable | type[Plugin], method: str | None) -> Iterator[None]:
     """Turn whatever a plugin's method raises into an `Error` that names its place."""
-    with located(place_of(plugin)):
+    cls = plugin if isinstance(plugin, type) else type(plugin)
+    with located(None if isinstance(plugin, type) else place_of(plugin)):
         try:
-            yield
-        except Error:
+            try:
+                yield
+            except Error:
+                raise
+            except Exception as error:
+                raise PluginError(f"raised {type(error).__name__}: {error}") from error
+        except PluginError as error:
+            if error.plugin_class is None:
+                error.plugin_class = cls
+                error.cause = f"{'.'.join(filter(None, [cls.__name__, method]))} {error.cause}"
+                for name, meant in misspelt_methods(cls).items():
+                    error.cause = f"{error.cause.rstrip('.')}. Should its {name} be {meant}?"
             raise
-        except Exception as error:
-            raise PluginError(plugin, method, error) from error

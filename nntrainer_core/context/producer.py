@@ -8,7 +8,7 @@ from nntrainer_core.context.arrays import Array
 from nntrainer_core.context.batch import Batch
 from nntrainer_core.context.contract import Port
 from nntrainer_core.context.plugin import Plugin
-from nntrainer_core.errors import Error
+from nntrainer_core.errors import PluginError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ class Producer(Plugin):
 
     def fill(self, batch: Batch) -> int:
         """Put the next samples into the batch, and say how many. Fewer than fit ends the epoch."""
-        raise Error(f"{type(self).__name__} needs either length and read methods, or fill")
+        raise PluginError("is missing: a producer needs it, or else length and read")
 
     def tell(self) -> Any:
         """Optional, for a stream: its position in the epoch, as anything that JSON can hold."""

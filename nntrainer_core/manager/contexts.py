@@ -53,7 +53,6 @@ class Binding:
         for role, tensor in step.writes.items() | step.reads.items() if final.rows else ():
             if tensor.per_sample and role[0] in ("tensor", "loss"):
                 arrays[role] = arrays[role].reshape(-1, *tensor.shape[2:])
-        method = f"{type(final.layer).__name__}.{METHODS[step.operation]}"
 
         def get(kind: str, key: int | str) -> Any:
             if (kind, key) in arrays:
@@ -61,7 +60,7 @@ class Binding:
             why = "which that phase does not have"
             if kind in ("input", "output", "weight") and step.operation != "forward":
                 why = "which ctx.declare left out of its reads"
-            return Unavailable(f"{method} used the {kind} {key!r}, {why}")
+            return Unavailable(f"used the {kind} {key!r}, {why}")
 
         def batch(kind: str, index: int, shape: Shape) -> Any:
             if (kind, index) in arrays:

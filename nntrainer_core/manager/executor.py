@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nntrainer_core import kernels
 from nntrainer_core.context import Array, Clock, Plugin, calling
-from nntrainer_core.errors import Error
+from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.contexts import METHODS, Binding
 from nntrainer_core.manager.plan import Plan
@@ -102,9 +102,13 @@ class Program:
                 )
             raise
 
-    def _run_step(self, index: int, call: Callable[[], None]) -> None:
+    def _run_step(self, index: int, call: Callable[[], Any]) -> None:
         try:
-            call()
+            returned = call()
+            if returned is not None and not np.may_share_memory(
+                returned, self._binding.arena.bytes
+            ):
+                raise PluginError("returned its result, but must write it, as in ctx.output = y")
         except Exception:
             step = self._route.schedule.steps[index]
             if step.operation not in METHODS:

@@ -15,7 +15,7 @@ from nntrainer_core.context import (
     row_count,
     unfolded,
 )
-from nntrainer_core.errors import Error
+from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.graph import Graph, Node, walk_shapes
 from nntrainer_core.manager.sharing import Sharing
 from nntrainer_core.tensor import Layout, Shape
@@ -96,7 +96,8 @@ def finalize(graph: Graph, *, batch_size: int, training: bool, threads: int) -> 
             ),
             rows=rows,
         )
-        _check(final)
+        with calling(layer, None):
+            _check(final)
         network.nodes[node.name] = final
         return contract.output_shapes
 
@@ -153,29 +154,28 @@ def _layout(node: Node, contract: Contract, network: Network) -> Layout:
 def _check(final: FinalNode) -> None:
     """Refuse a layer whose methods or declarations cannot serve its place in the graph."""
     layer, contract = final.layer, final.contract
-    kind, declared = type(layer).__name__, contract.declarations
+    declared = contract.declarations
     if final.node.is_loss:
         if contract.output_shapes or contract.weights:
-            raise Error(f"{kind} is a loss, so it can have neither outputs nor weights")
+            raise PluginError("is a loss, so it can have neither outputs nor weights")
     elif not contract.output_shapes:
-        raise Error(f"{kind}.finalize gave no output shape: call ctx.set_output")
+        raise PluginError("has no output shape: its finalize must call ctx.set_output")
     elif contract.labels and not layer.takes_labels:
-        raise Error(f"{kind} requests a label, so it must be an nn.Loss, or set takes_labels")
+        raise PluginError("requests a label, so it must be an nn.Loss, or set takes_labels")
 
     if not implements(layer, "forward"):
-        raise Error(f"{kind} has no forward method")
+        raise PluginError("has no forward method")
     if not implements(layer, "backward"):
         if final.trained and not implements(layer, "calc_gradient"):
-            raise Error(f"{kind} has trainable weights, but no calc_gradient or backward method")
+            raise PluginError("has trainable weights, but no calc_gradient or backward method")
         if any(final.needs_input_grads) and not implements(layer, "calc_derivative"):
-            raise Error(
-                f"{kind} has no calc_derivative or backward method, so it cannot follow a "
-                "trainable layer"
+            raise PluginError(
+                "has no calc_derivative or backward method, so it cannot follow a trainable layer"
             )
 
     inputs = [shape.sample_size for shape in final.input_shapes]
     outputs = [shape.sample_size for shape in contract.output_shapes]
     if declared.view and (outputs not in (inputs, inputs * len(outputs)) or contract.weights):
-        raise Error(f"{kind} declares a view, which needs no weights, and outputs like its inputs")
+        raise PluginError("declares a view, which needs no weights, and outputs like its inputs")
     if declared.passes_derivative and inputs not in (outputs, outputs * len(inputs)):
-        raise Error(f"{kind} declares passes_derivative, but its inputs and outputs differ in size")
+        raise PluginError("declares passes_derivative, but its inputs and outputs differ in size")

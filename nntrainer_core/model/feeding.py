@@ -20,7 +20,7 @@ from nntrainer_core.context import (
     place_of,
     random_key,
 )
-from nntrainer_core.errors import Error
+from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.manager import Mode, Program
 from nntrainer_core.model.runtime import Runtime
 
@@ -37,7 +37,7 @@ class Feed:
         with calling(producer, "length"):
             self.length = producer.length()
             if self._random_access and self.length is None:
-                raise Error(f"{type(producer).__name__} has a read method, so it needs a length")
+                raise PluginError("gave None, but a producer with a read method needs a length")
         if self.length == 0:
             self._refuse_empty()
 
@@ -86,7 +86,7 @@ class Feed:
         with calling(self._producer, "fill"):
             samples = self._producer.fill(batch)
             if samples not in range(room + 1):
-                raise Error(f"fill returned {samples!r}, but it must count samples, 0 to {room}")
+                raise PluginError(f"returned {samples!r}, but it must count samples, 0 to {room}")
             _check(batch, samples, self._mode)
         return int(samples)
 

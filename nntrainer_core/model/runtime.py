@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Clock, PluginError, calling, place_of
+from nntrainer_core.context import Clock, calling, place_of
 from nntrainer_core.errors import Error, located
 from nntrainer_core.graph import Description
 from nntrainer_core.manager import Arena, Mode, Plan, Program, Watcher, deferred_interrupts
@@ -38,16 +38,8 @@ class Runtime:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Take the model's lock. An error from a plugin leaves with its distribution's name."""
-        with self._lock:
-            try:
-                yield
-            except PluginError as error:
-                provider = self.app.provider_of(error.plugin_class)
-                if provider and provider.distribution:
-                    error.source = (
-                        f"'{provider.name}' of {provider.distribution} {provider.version}"
-                    )
-                raise
+        with self._lock, self.app.naming_sources():
+            yield
 
     @property
     def plan(self) -> Plan:

@@ -15,6 +15,7 @@ from nntrainer_core.context import (
     Plugin,
     Producer,
     Scheduler,
+    calling,
     set_place,
 )
 from nntrainer_core.errors import Error, Place, located, suggestion
@@ -157,7 +158,7 @@ def _create(section: Section, kind: type[P], app: AppContext, type_key: str = "t
         if (type_name := values.pop("type", None)) is None:
             raise Error(f"no value was given, and it needs the name of a {kind.plugin_kind}")
         cls = _find(kind, str(type_name), section.distribution, app)
-    with located(section.place):
+    with app.naming_sources(), located(section.place), calling(cls, "__init__"):
         plugin = cls(**values)
     set_place(plugin, section.place)
     return plugin

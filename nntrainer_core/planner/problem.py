@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import ClassVar, NamedTuple
 
 from nntrainer_core.context import Plugin
-from nntrainer_core.errors import Error
+from nntrainer_core.errors import PluginError
 
 
 class Buffer(NamedTuple):
@@ -29,7 +29,7 @@ class Planner(Plugin):
 
     def place(self, buffers: Sequence[Buffer]) -> Sequence[int]:
         """An offset in bytes for each buffer, a multiple of 64, as every size is."""
-        raise Error(f"{type(self).__name__} has no place method")
+        raise PluginError("is missing")
 
 
 def lower_bound_bytes(buffers: Sequence[Buffer]) -> int:

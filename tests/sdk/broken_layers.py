@@ -54,6 +54,75 @@ class SwallowsKeywords(Gain):
         super().__init__(**{k: v for k, v in values.items() if k in self.declared_properties()})
 
 
+class MisspeltDerivative(nn.Layer):
+    caught_by = "methods", "it has calc_derivatives, but no calc_derivative"
+    forward = Square.forward
+    calc_derivatives = Square.calc_derivative
+
+
+class SqueezesTheBatchAway(Gain):
+    caught_by = "gradient", "in a batch of one sample, the gradient of 'gain' is wrong"
+
+    def calc_gradient(self, ctx):
+        terms = (ctx.input * ctx.output_grad).sum(axis=(1, 2))
+        ctx.grads["gain"] = terms.squeeze().sum(axis=0)
+
+
+class ForgetsTheUpperBound(nn.Layer):
+    caught_by = "derivative", "at inputs 6 times as large"
+
+    def forward(self, ctx):
+        ctx.output = np.clip(ctx.input, 0, 6)
+
+    def calc_derivative(self, ctx):
+        ctx.input_grad = ctx.output_grad * (ctx.input > 0)
+
+
+class ZeroByZero(nn.Layer):
+    caught_by = "special_inputs", "at inputs of 0, the derivative for input 0 is not finite"
+
+    def forward(self, ctx):
+        ctx.output = np.abs(ctx.input)
+
+    def calc_derivative(self, ctx):
+        ctx.input_grad = ctx.output_grad * ctx.input / ctx.output
+
+
+class EveryTieTakesAll(nn.Layer):
+    caught_by = "special_inputs", "it is 5 times the right value"
+
+    def finalize(self, ctx):
+        ctx.set_output(ctx.input_shape.replace(width=1))
+
+    def forward(self, ctx):
+        ctx.output = ctx.input.max(axis=3, keepdims=True)
+
+    def calc_derivative(self, ctx):
+        ctx.input_grad = ctx.output_grad * (ctx.input == ctx.output)
+
+
+class IgnoresLaterOutputs(nn.Layer):
+    caught_by = "derivative", "is wrong"
+
+    def finalize(self, ctx):
+        ctx.set_outputs([ctx.input_shape] * max(ctx.outputs_used, 1))
+
+    def forward(self, ctx):
+        ctx.outputs = [ctx.input] * len(ctx.outputs)
+
+    def calc_derivative(self, ctx):
+        ctx.input_grad = ctx.output_grad
+
+
+class WrongOnlyWhenSplit(nn.Layer):
+    caught_by = "threads", "output 0 was filled with NaN"
+
+    def forward(self, ctx):
+        tasks = ctx.threads if ctx.input.size > 50_000 else 1
+        for part in np.array_split(ctx.input, tasks):
+            ctx.output[: len(part)] = part
+
+
 class WeightPerSample(Gain):
     caught_by = "shapes", "it/extra is (1,) at batch 1"
 

@@ -22,6 +22,14 @@ class DividesZeroByZero(nn.Optimizer):
         ctx.weight -= ctx.rate * ctx.grad / np.abs(ctx.grad)
 
 
+class UpdatesACopyOfStridedWeights(nn.Optimizer):
+    caught_by = "descends", "the loss of the weight 'filters'"
+
+    def update(self, ctx):
+        flat = ctx.weight.reshape(-1)
+        flat -= ctx.rate * ctx.grad.reshape(-1)
+
+
 class IgnoresTheScheduler(nn.Optimizer):
     caught_by = "follows_the_rate", "at a rate of 0"
 
@@ -123,6 +131,16 @@ class Counts(nn.Producer):
         self._next = position
 
 
+class ManyFromFew(Numbers):
+    """Sound: a long epoch of a few distinct samples."""
+
+    def length(self):
+        return 60_000
+
+    def read(self, indices, batch):
+        super().read(indices % 4, batch)
+
+
 class UnclearedOneHot(Numbers):
     caught_by = "fills_buffers", "the first in label0 of sample 0"
 
@@ -147,14 +165,14 @@ class SortsItsIndices(Numbers):
 
 
 class RepeatsOneSample(Numbers):
-    caught_by = "each_sample_once", "only 1 differ from each other"
+    caught_by = "each_sample_once", "are all the same"
 
     def read(self, indices, batch):
         super().read(indices * 0, batch)
 
 
 class NeverEnds(Counts):
-    caught_by = "fills_buffers", "the epoch has not ended"
+    caught_by = "length", "the epoch has not ended"
 
     def fill(self, batch):
         self.restart(0)

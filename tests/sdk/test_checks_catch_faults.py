@@ -67,9 +67,8 @@ class Offset(nn.Layer):
 
 class Product(nn.Layer):
     def finalize(self, ctx):
-        if len(ctx.input_shapes) != 2:
-            raise nn.Error("it takes two inputs")
-        ctx.set_outputs(ctx.input_shapes)
+        first, second = ctx.input_shapes
+        ctx.set_outputs([first, second])
 
     def forward(self, ctx):
         ctx.outputs = ctx.inputs[0] * ctx.inputs[1], ctx.inputs[0] - ctx.inputs[1]
@@ -77,6 +76,14 @@ class Product(nn.Layer):
     def calc_derivative(self, ctx):
         (a, b), (product, difference) = ctx.inputs, ctx.output_grads
         ctx.input_grads = product * b + difference, product * a - difference
+
+
+class Centre(nn.Layer):
+    def forward(self, ctx):
+        ctx.output = ctx.input - ctx.input.mean(axis=0)
+
+    def calc_derivative(self, ctx):
+        ctx.input_grad = ctx.output_grad - ctx.output_grad.mean(axis=0)
 
 
 class Noise(nn.Layer):
@@ -101,7 +108,7 @@ class Block(nn.Composite):
 @pytest.mark.parametrize(
     "cls",
     [
-        *(Gain, Steep, Sawtooth, Offset, Product, Noise, Block),
+        *(Gain, Steep, Sawtooth, Offset, Product, Centre, Noise, Block, broken_others.ManyFromFew),
         *(broken_layers.Square, broken_layers.Squares),
         *(broken_others.Numbers, broken_others.Counts, broken_others.InARow),
     ],
@@ -129,5 +136,5 @@ def test_allocations_outside_the_arena_are_reported():
         (item,) = (item for item in collect(cls, SHAPE) if item.check.name == "allocations")
         return item.run().message
 
-    assert "256 KiB of input: 256 KiB in forward" in note(broken_layers.Square)
+    assert "512 KiB of input: 512 KiB in forward" in note(broken_layers.Square)
     assert note(type(nn.layer("flatten"))).endswith("no arrays")

@@ -81,6 +81,10 @@ class CheckCommand(nn.Command):
 
 def _subject(text: str) -> Subject:
     file, _, name = text.rpartition(":")
+    if text.endswith((".so", ".dylib")):
+        raise nn.Error(
+            f"name the type, and its library apart: NNTRAINER_PATH={text} nntrainer check TYPE"
+        )
     if text.endswith(".py"):
         raise nn.Error(f"name the class too: {text}:ClassName")
     if not file.endswith(".py"):

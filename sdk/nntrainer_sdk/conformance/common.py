@@ -110,3 +110,10 @@ def unknown_property(rig: Rig) -> None:
     except nn.Error:
         return
     raise Broken("no_such_property=1 was accepted")
+
+
+@COMMON.add("a slip in a method's name, which leaves the base class's to run")
+def methods(rig: Rig) -> None:
+    """No method is named almost like one that the core would call."""
+    for name, meant in nn.misspelt_methods(rig.case.cls).items():
+        raise Broken(f"it has {name}, but no {meant}")

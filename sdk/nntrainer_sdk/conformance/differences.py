@@ -31,13 +31,24 @@ class Estimate:
 
 
 def verify(
-    name: str, found: nn.Array, point: nn.Array, function: Function, incoming: nn.Array
+    name: str,
+    found: nn.Array,
+    point: nn.Array,
+    function: Function,
+    incoming: nn.Array,
+    *,
+    glance: int | None = None,
+    slack: float = 0.0,
 ) -> None:
-    """Require `found` to be the gradient of `incoming . function(x)` at `point`."""
+    """Require `found` to be the gradient of `incoming . function(x)` at `point`.
+
+    A `glance` tries only so many values, fails only on an error of 2%, and asks for no sharpness.
+    `slack` is the rounding that `found` itself may carry.
+    """
     rng = np.random.default_rng(0)
     chosen = np.arange(point.size)
-    if point.size > _MAX_VALUES:
-        chosen = np.unique([0, point.size - 1, *rng.choice(point.size, _MAX_VALUES, replace=False)])
+    if point.size > (count := glance or _MAX_VALUES):
+        chosen = np.unique([0, point.size - 1, *rng.choice(point.size, count, replace=False)])
     centre = function(point)
     estimates = [_best_estimate(function, point, int(i), centre, incoming) for i in chosen]
     slopes = np.array([estimate.slope for estimate in estimates])
@@ -46,7 +57,9 @@ def verify(
 
     usable = np.isfinite(errors)
     scale = float(np.sqrt(np.mean(slopes[usable] ** 2))) if usable.any() else 0.0
-    allowed = errors + _ACCEPTED * np.abs(slopes) + 1e-4 * scale + 1e-7
+    allowed = errors + _ACCEPTED * np.abs(slopes) + 1e-4 * scale + 1e-7 + slack
+    if glance:
+        allowed = 10 * allowed
     excess = np.where(usable, np.nan_to_num(np.abs(values - slopes), nan=np.inf), 0) - allowed
     if (wrong := excess > 0).any():
         worst = int(excess.argmax())
@@ -60,7 +73,7 @@ def verify(
         )
     # A true gradient of zero has no 1% to show: there, the allowance must only be small.
     sharp = usable & (errors <= np.maximum(_SHARP * np.maximum(np.abs(slopes), scale), 1e-4))
-    if sharp.mean() < 0.5:
+    if sharp.mean() < 0.5 and not glance:
         raise Unverifiable(
             f"{name} cannot be verified: finite differences are sharp for only {sharp.sum()} of "
             f"{len(chosen)} values. The function jumps, is noisy or is not finite around these "
@@ -76,7 +89,7 @@ def _best_estimate(
     # gives a slope of 0, and only the other steps can tell that this is rounding.
     moved = np.zeros_like(centre)
     for step in _STEPS:
-        h = step * max(1.0, abs(float(point.flat[i])))
+        h = step * max(1.0, abs(float(point.flat[i])) / 8)
         tried.append((h, _estimate(function, point, i, h, centre, incoming, moved)))
         noise = _ROUNDING * float(np.linalg.norm(incoming * moved))
         best = min(

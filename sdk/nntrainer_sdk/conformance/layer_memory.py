@@ -155,12 +155,31 @@ def independent_samples(rig: LayerRig) -> None:
         compare(alone, first, f"{setting}, for sample 0 alone", tolerance=ROUNDING)
 
 
+@MEMORY.add(
+    "a task that forgets where its range begins, tasks that share scratch or a sum, or scratch "
+    "sized for one thread"
+)
+def threads(rig: LayerRig) -> None:
+    """The thread count changes nothing but rounding, in a batch large enough to be split too."""
+
+    def watcher(view: nn.StepView, run: memory.Run) -> None:
+        memory.writes_guarded(view, lambda: memory.results_over_nan(view, run))
+
+    # A sum over thousands of samples rounds by its order, far more than one over three.
+    for samples, tolerance in (BATCH, ROUNDING), (rig.many_samples(), 50 * ROUNDING):
+        alone, data = replace(TRAINING, batch_size=samples), rig.data(samples)
+        found = rig.run(replace(alone, threads=3), data, watcher)
+        compare(
+            found, rig.run(alone, data), f"at batch {samples}, on 3 threads", tolerance=tolerance
+        )
+
+
 @MEMORY.add("NumPy arithmetic without out=")
 def allocations(rig: LayerRig) -> str:
     """What a step allocates outside the arena is reported, because no plan can count it."""
     # Python's own objects take about the same at any batch size; arrays grow with it.
     sample_bytes = 4 * sum(shape.sample_size for shape in rig.input_shapes)
-    samples = max(BATCH, min(4096, (1 << 18) // sample_bytes))
+    samples = rig.many_samples()
     setting, data = replace(TRAINING, batch_size=samples), rig.data(samples)
     peaks: dict[str, int] = {}
 

@@ -1,6 +1,7 @@
 """A layer or loss inside a real model, between probes that feed it and read it."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -17,19 +18,20 @@ BATCH = 3
 
 
 class Tap(nn.Layer):
-    """Adds a learned offset, at first zero. Being trainable, it makes the next layer's derivative
-    needed."""
+    """At first the identity. Being trainable, it makes the next layer's derivative needed."""
 
     def finalize(self, ctx: nn.InitContext) -> None:
         ctx.set_output(ctx.input_shape)
+        ctx.request_weight("scale", ctx.input_shape.sample, init=1.0)
         ctx.request_weight("offset", ctx.input_shape.sample, init=0.0)
-        ctx.declare(gradient_reads=[])
+        ctx.declare(gradient_reads=["input"])
 
     def forward(self, ctx: nn.RunContext) -> None:
-        np.add(ctx.input, ctx.weights["offset"], out=ctx.output)
+        ctx.output = ctx.input * ctx.weights["scale"] + ctx.weights["offset"]
 
     def calc_gradient(self, ctx: nn.RunContext) -> None:
-        np.sum(ctx.output_grad, axis=0, out=ctx.grads["offset"])
+        ctx.grads["scale"] = (ctx.output_grad * ctx.input).sum(axis=0)
+        ctx.grads["offset"] = ctx.output_grad.sum(axis=0)
 
 
 class ChannelsLast(nn.Layer):
@@ -214,8 +216,15 @@ class LayerRig(Rig):
 
     @cached_property
     def output_count(self) -> int:
-        alone = nn.Model(self.layers(INFERENCE), app_context=self.case.app)
-        return self.case.example.outputs or len(alone.outputs)
+        """Two, for a layer that gives as many as are read and has an example that does not say."""
+        if self.case.example.outputs:
+            return self.case.example.outputs
+        layers = self.layers(INFERENCE)
+        count = len(nn.Model(layers, app_context=self.case.app).outputs)
+        if count == 1 and not isinstance(layers[-1], nn.Composite):
+            with suppress(nn.Error):
+                return len(nn.output_shapes(layers[-1], self.input_shapes, 2))
+        return count
 
     def model(self, setting: Setting) -> nn.Model:
         layers = self.layers(setting)
@@ -282,6 +291,10 @@ class LayerRig(Rig):
         if self.is_loss:
             return np.ones(len(data.inputs[0]))
         return np.concatenate([label.ravel() for label in data.labels], dtype=np.float64)
+
+    def many_samples(self) -> int:
+        """Enough for 512 KiB of input, at which a kernel finds its threads worth starting."""
+        return max(BATCH, (1 << 17) // sum(shape.sample_size for shape in self.input_shapes))
 
     def settings(self) -> list[Setting]:
         """Every situation that changes which methods run, or what they are given."""

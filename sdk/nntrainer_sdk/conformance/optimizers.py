@@ -115,14 +115,21 @@ class OptimizerRig(Rig):
 OPTIMIZER_CHECKS = Checks[OptimizerRig](*COMMON)
 
 
-@OPTIMIZER_CHECKS.add("adding the step where it should be subtracted, or dividing 0 by 0")
+@OPTIMIZER_CHECKS.add(
+    "adding the step where it should be subtracted, dividing 0 by 0, or updating a reshape() of "
+    "the weight, which is a copy where the weight is strided"
+)
 def descends(rig: OptimizerRig) -> None:
-    """At its own learning rate, it lowers a quadratic and keeps every weight finite."""
-    model = rig.model()
-    before = model.evaluate(_X, _X).loss
-    rig.train(model, 50)
-    if not (after := model.evaluate(_X, _X).loss) < before:
-        raise Broken(f"50 steps took the loss from {before:.7g} to {after:.7g}")
+    """At its own learning rate, it takes every weight, of any rank, down a quadratic."""
+    model, start = rig.model(), 0
+    before, after = rig.weights(model), rig.train(model, 50)
+    for name, first in before.items():
+        curvature = _curvature()[start : (start := start + first.size)].astype(np.float64)
+        old, new = (curvature @ w.ravel() ** 2 / 2 for w in (first, after[name]))
+        if not new < old:
+            raise Broken(
+                f"50 steps took the loss of {name} {first.shape} from {old:.7g} to {new:.7g}"
+            )
 
 
 @OPTIMIZER_CHECKS.add("reading self.learning_rate; the scheduler's rate is ctx.rate")

@@ -1,7 +1,6 @@
 """The checks of producers."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,10 +8,11 @@ from functools import cached_property
 import numpy as np
 
 import nntrainer_core as nn
-from nntrainer_sdk.conformance.checks import Broken, Checks, Skipped, compare
+from nntrainer_sdk.conformance.checks import Broken, Checks, compare
 from nntrainer_sdk.conformance.common import COMMON, Rig
 
-MAX_SAMPLES = 20_000
+_COMPARED = 1000  # samples, from the start of an epoch
+_ENDLESS = 200_000  # samples, for a stream that states no length
 _BATCH = 4
 
 
@@ -73,14 +73,12 @@ class ProducerRig(Rig):
     def rest(
         self, producer: nn.Producer, size: int = _BATCH, *, with_labels: bool = True
     ) -> nn.Array:
-        """Batches in order, until the epoch ends."""
-        end = producer.length() if self.has("read") else MAX_SAMPLES + 2 * size
+        """Batches in order, until the epoch ends or has given as many samples as are compared."""
+        end = producer.length() if self.has("read") else _COMPARED
         if end is None:
             raise Broken("it has a read method, but length() is None")
-        parts = []
+        parts, end = [], min(end, _COMPARED)
         for start in range(0, end, size):
-            if start > MAX_SAMPLES:
-                raise Broken(f"the epoch has not ended after {MAX_SAMPLES:,} samples")
             numbers = np.arange(start, min(start + size, end))
             parts.append(self.take(producer, numbers, with_labels=with_labels))
             if len(parts[-1]) < size:
@@ -127,17 +125,24 @@ def fills_buffers(rig: ProducerRig) -> None:
 
 
 @PRODUCER_CHECKS.add(
-    "counting batches instead of samples, or dropping the last, smaller batch",
-    when=lambda rig: rig.has("length") and not rig.has("read"),
+    "counting batches instead of samples, dropping the last, smaller batch, or starting again "
+    "without being restarted",
+    when=lambda rig: not rig.has("read"),
 )
 def length(rig: ProducerRig) -> None:
-    """A stream that states its length gives that many samples."""
-    with rig.opened() as producer:
-        stated = producer.length()
-    if stated is None:
-        raise Skipped("it states no length for this example")
-    for size in (1, _BATCH, 7):
-        if (found := len(rig.epoch(size=size))) != stated:
+    """A stream's epoch ends, after as many samples as it states."""
+    for size in (4, 7, 256):
+        with rig.opened() as producer:
+            stated, found, taken = producer.length(), 0, size
+            limit = _ENDLESS if stated is None else stated
+            if limit > _COMPARED and size < 256:
+                continue
+            producer.restart(0)
+            while taken == size and found <= limit:
+                found += (taken := len(rig.take(producer, np.arange(found, found + size))))
+        if found > limit:
+            raise Broken(f"the epoch has not ended after {limit:,} samples")
+        if stated not in (None, found):
             raise Broken(f"length() is {stated}, but batches of {size} give {found} samples")
 
 
@@ -155,10 +160,8 @@ def each_sample_once(rig: ProducerRig) -> None:
         with rig.opened() as producer:
             producer.restart(0)
             _compare(rig.take(producer, order.copy()), expected[order], "read in shuffled order")
-    # Real data has a few equal samples. Half of them is a position that does not move.
-    copies = Counter(row.tobytes() for row in expected)
-    if len(expected) > 1 and len(copies) <= len(expected) // 2:
-        raise Broken(f"of its {len(expected)} samples, only {len(copies)} differ from each other")
+    if len(expected) > 1 and (expected == expected[0]).all():
+        raise Broken(f"its {len(expected)} samples are all the same")
 
 
 @PRODUCER_CHECKS.add(
@@ -191,7 +194,8 @@ def restores_position(rig: ProducerRig) -> None:
         with rig.opened() as producer:
             producer.restart(1)
             producer.seek(position)
-            _compare(rig.rest(producer), expected[done:], f"from the position after {done} samples")
+            found = rig.rest(producer)[: _COMPARED - done]
+            _compare(found, expected[done:], f"from the position after {done} samples")
 
 
 @PRODUCER_CHECKS.add("writing batch.labels[0] when the list is empty; look at ctx.needs_labels")

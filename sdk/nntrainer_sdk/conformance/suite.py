@@ -140,8 +140,9 @@ def collect(
 def rigs(
     subject: Subject, cases: Cases | None, kind: str | None, app_context: nn.AppContext | None
 ) -> Iterator[Rig]:
-    app = with_probes(app_context or nn.AppContext.default())
+    app = app_context or nn.AppContext.default()
     cls = _find(subject, kind, app) if isinstance(subject, str) else subject
+    app = with_probes(app)
     if not (isinstance(cls, type) and getattr(cls, "plugin_kind", None) in KINDS):
         raise nn.Error(f"{cls!r} cannot be checked: the suite is for {', '.join(KINDS)} classes")
     if app.provider_of(cls) is None:
@@ -188,29 +189,31 @@ def _with_shapes(cls: type[nn.Plugin], example: nn.Example, app: nn.AppContext) 
             [rig(input_shape=",".join([shape] * inputs)) for shape in _DEFAULT_SHAPES]
             for inputs in (1, 2, 3)
         ]
-    refusals: list[nn.Error] = []
-    for attempt in attempts:
-        if taken := [each for each in attempt if _takes(each, refusals)]:
+    # A clean refusal rules a case out. A crash is for the checks to report, unless it only comes
+    # from guessing the wrong number of inputs.
+    outcomes = [[(each, _probed(each)) for each in attempt] for attempt in attempts]
+    working = [tried for tried in outcomes if any(error is None for _, error in tried)]
+    for tried in working or outcomes:
+        if taken := [each for each, error in tried if not _is_refusal(error)]:
             return taken
     if example.properties or example.setup or example.input_shape:
         return attempts[0][:1]  # the author's own case: its checks fail, and show why
     raise nn.Error(
-        f"{cls.__name__} cannot be checked with its defaults: {refusals[0]}. Give the class "
+        f"{cls.__name__} cannot be checked with its defaults: {outcomes[0][0][1]}. Give the class "
         "`examples = [nn.Example(input_shape=..., ...)]`, with the properties that it needs."
     )
 
 
-def _takes(rig: Rig, refusals: list[nn.Error]) -> bool:
-    """A clean refusal rules a case out. A crash does not: that is for the checks to report."""
+def _probed(rig: Rig) -> Exception | None:
     try:
         rig.probe()
-    except nn.Error as error:
-        if error.__cause__ is None:
-            refusals.append(error)
-            return False
-    except Exception:
-        pass
-    return True
+    except Exception as error:
+        return error
+    return None
+
+
+def _is_refusal(error: Exception | None) -> bool:
+    return type(error) is nn.Error and error.__cause__ is None
 
 
 def _applies(each: Check[Any], rig: Rig) -> bool:

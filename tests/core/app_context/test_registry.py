@@ -101,6 +101,22 @@ def test_a_failure_in_a_step_names_the_distribution(install):
         predicts(nn.AppContext(), "double")
 
 
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (("def forward", "def other"), "Double has no forward method"),
+        (
+            ("    def forward", "    def __init__(self, size): ...\n    def forward"),
+            "__init__ raised",
+        ),
+    ],
+)
+def test_a_fault_that_the_core_finds_names_the_distribution(install, change, words):
+    install("doubler", DOUBLE.format(factor=2).replace(*change), LAYER)
+    with pytest.raises(nn.Error, match=rf"{words}.*of doubler 1\.2"):
+        predicts(nn.AppContext(), "double")
+
+
 def test_hooks_register_types_and_broken_hooks_are_left_out(install):
     code = DOUBLE.format(factor=2) + "\ndef register_plugins(app):\n    app.register(Double)"
     install("hooked", code, "[nntrainer]\nhooks = MODULE\n")

@@ -57,7 +57,9 @@ def test_a_context_keeps_nothing_for_a_layer():
         def forward(self, ctx):
             ctx.saved = ctx.input
 
-    with pytest.raises(nn.Error, match="a context has no 'saved'"):
+    with pytest.raises(
+        nn.Error, match=r"Hoarder.forward set ctx\.saved, which a context does not have"
+    ):
         model_with(Hoarder()).predict(X)
 
 
@@ -129,3 +131,35 @@ def test_an_optimizer_that_declares_nothing_sees_logical_weights():
         model.train_step(np.ones((1, 3, 2, 2)), np.ones((1, 2)))
     assert (model.weights["c/filter"][0] == 1 + 2 + 3).all()
     assert (model.weights["c/filter"][1] == 0).all()
+
+
+def set_input_gard(self, ctx):
+    ctx.input_gard = 0
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        (
+            {"forward": lambda self, ctx: 2 * ctx.input, "backward": print},
+            "Slip.forward returned its result",
+        ),
+        ({"foward": print}, "Slip has no forward method. Should its foward be forward?"),
+        (
+            {"finalise": print, "forward": Gain.forward, "calc_derivative": print},
+            "Slip.forward used 'gain', which its finalize did not request. There are none. "
+            "Should its finalise be finalize?",
+        ),
+        (
+            {
+                "forward": lambda self, ctx: np.negative(ctx.input, ctx.output),
+                "calc_derivative": set_input_gard,
+            },
+            "Did you mean 'input_grad'?",
+        ),
+    ],
+)
+def test_an_authors_slip_is_named(methods, message):
+    with pytest.raises(nn.Error) as caught:
+        model_with(type("Slip", (nn.Layer,), methods)()).train_step(X, Y)
+    assert message in str(caught.value)

@@ -79,7 +79,7 @@ def test_the_file_holds_the_composite_and_not_its_layers(tmp_path):
     ("compose", "message"),
     [
         (lambda self, ctx: ctx.add(type(self)(), ctx.input), "nested more than 32 deep"),
-        (lambda self, ctx: None, "[c]: compose returned None"),
+        (lambda self, ctx: None, "[c]: Broken.compose returned None"),
         (lambda self, ctx: ctx.add("flatten"), "[c/0]: ctx.add needs the layer's inputs"),
         (lambda self, ctx: ctx.add("mse", ctx.input), "a composite is made of layers"),
         (lambda self, ctx: ctx.add("conv2d", ctx.input, name="k"), "[c/k] filters: no value"),
