@@ -7,12 +7,16 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Place:
-    """Where something was described: a section of a file, or an object made in Python."""
+    """Where something was described: a section of a file, or an object made in Python.
+
+    `notes` says, for a key, how the reader chose among the meanings that the text could have.
+    """
 
     section: str | None = None
     file: str | None = None
     line: int | None = None
     key_lines: Mapping[str, int] = field(default_factory=dict)
+    notes: Mapping[str, str] = field(default_factory=dict)
 
     def text(self, key: str | None = None) -> str:
         """`model.ini:12: [fc1] unit`, less whatever is not known."""

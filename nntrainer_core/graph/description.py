@@ -46,6 +46,13 @@ class Settings(Configurable):
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."
     )
     save_path: Path | None = prop(default=None, help="Written after each epoch.")
+    save_best_path: Path | None = prop(
+        default=None, help="Written after each epoch whose validation is the best of its run."
+    )
+    continue_train: bool = prop(
+        default=False,
+        help="`nntrainer train --weights FILE` takes its optimizer state and counters too.",
+    )
 
 
 @dataclass(frozen=True)

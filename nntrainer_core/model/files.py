@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import calling
+from nntrainer_core.context import Layer, calling
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.model.runtime import Runtime
@@ -25,8 +25,12 @@ def load(
     path: Path, app: AppContext, overrides: Mapping[str, Any], keywords: Mapping[str, Any]
 ) -> Runtime:
     with _reading(path, app, "read_description") as reader:
+        keywords = dict(keywords)
+        for key in reader.declared_properties().keys() & keywords:
+            setattr(reader, key, keywords.pop(key))
+        reader.overrides.update({key.strip().lower(): value for key, value in overrides.items()})
         sections = reader.read_description(path)
-    runtime = Runtime(from_sections(overridden(sections, overrides), app, keywords), app)
+    runtime = Runtime(from_sections(overridden(sections, reader.overrides), app, keywords), app)
     if reader.holds_weights:
         with runtime.entered():
             load_weights(runtime, path, progress=True)
@@ -70,6 +74,10 @@ def check_can_save(runtime: Runtime, path: Path) -> None:
 
 def _snapshot(runtime: Runtime) -> Snapshot:
     arena, optimizer = runtime.arena, runtime.description.optimizer
+    users: dict[str, list[Layer]] = {}
+    for node in arena.plan.routes["predict"].network.nodes.values():
+        for request in node.contract.weights.values():
+            users.setdefault(request.tensor.name, []).append(node.layer)
     return Snapshot(
         sections=(),
         weights={weight.name: arena.logical(weight) for weight in arena.plan.weights},
@@ -79,6 +87,7 @@ def _snapshot(runtime: Runtime) -> Snapshot:
             for weight, final in arena.plan.optimizers.items()
         },
         progress=runtime.progress,
+        users=users,
     )
 
 

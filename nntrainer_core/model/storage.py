@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, ClassVar
+from typing import Any, BinaryIO, ClassVar
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Array, Plugin
+from nntrainer_core.context import Array, Layer, Plugin
 from nntrainer_core.errors import Error
 from nntrainer_core.model.sections import Section
 
@@ -32,6 +33,7 @@ class Snapshot:
 
     `weights` is in NNTrainer's order. `optimizer_state` has, for each trained weight, the states
     of the optimizer whose type is `optimizer`. `sections` is empty when the format is reading.
+    `users` has, for each weight, the layers that use it: one, unless it is shared.
     """
 
     sections: Sequence[Section]
@@ -39,12 +41,14 @@ class Snapshot:
     optimizer: str | None
     optimizer_state: Mapping[str, Mapping[str, Array]]
     progress: Progress
+    users: Mapping[str, Sequence[Layer]] = field(default_factory=dict)
 
 
 class Format(Plugin):
     """Reads and writes one kind of file. Its name is the suffix, without the dot.
 
-    The core adds the file's name to an `Error` that has no place, and reports `OSError`.
+    The core adds the file's name to an `Error` that has no place, and reports `OSError`. A
+    format's properties are keywords of `nn.Model.load`.
     """
 
     plugin_kind: ClassVar[str] = "format"
@@ -53,6 +57,11 @@ class Format(Plugin):
     holds_weights: ClassVar[bool] = True
 
     _app: AppContext | None = None
+
+    @cached_property
+    def overrides(self) -> dict[str, Any]:
+        """The user's `{"section.key": value}`. The core applies those that the reader leaves in."""
+        return {}
 
     @property
     def app(self) -> AppContext:

@@ -1,6 +1,8 @@
 """The training loop."""
 
+import math
 import time
+import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from nntrainer_core.app_context import listeners
 from nntrainer_core.context import Producer, place_of
-from nntrainer_core.errors import located
+from nntrainer_core.errors import Place, located
 from nntrainer_core.model import files
 from nntrainer_core.model.feeding import Feed, open_feed
 from nntrainer_core.model.runtime import Runtime
@@ -73,9 +75,14 @@ def fit(
                 runtime, producer, "train" if name == "train_set" else "evaluate", passes
             )
             feeds[name] = stack.enter_context(feed)
-        if settings.save_path:
-            with located(place_of(settings), "save_path"):
-                files.check_can_save(runtime, settings.save_path)
+        for key in ("save_path", "save_best_path"):
+            if path := getattr(settings, key):
+                with located(place_of(settings), key):
+                    files.check_can_save(runtime, path)
+        if settings.save_best_path and "valid_set" not in feeds:
+            where = (place_of(settings) or Place()).text("save_best_path")
+            warnings.warn(f"{where}: not written, as there is no validation set", stacklevel=3)
+        best = (-math.inf, -math.inf)
 
         run = TrainingRun(model, runtime.epoch + epochs, feeds["train_set"].length, runtime.epoch)
         hooks.on_fit_begin(run=run)
@@ -95,6 +102,11 @@ def fit(
                 files.save(runtime, settings.save_path)
             valid = feeds.get("valid_set")
             validation = score(runtime, valid, runtime.epoch - 1) if valid else None
+            if settings.save_best_path and validation:
+                merit = (validation.accuracy or 0.0, -validation.loss)
+                if merit > best:
+                    best = merit
+                    files.save(runtime, settings.save_best_path)
             run.history.append(EpochResult(run.epoch, run.loss, run.samples, seconds, validation))
             hooks.on_epoch_end(run=run)
         if "test_set" in feeds:
