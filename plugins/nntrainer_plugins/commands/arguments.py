@@ -12,14 +12,7 @@ import nntrainer_core as nn
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, weights: bool) -> None:
     parser.add_argument("model", metavar="MODEL", type=path, help="an INI file or a checkpoint")
-    parser.add_argument(
-        "--set",
-        metavar="SECTION.KEY=VALUE",
-        type=_assignment,
-        action="append",
-        default=[],
-        help="change a key of the model, as in fc1.unit=64; may be repeated",
-    )
+    add_override_argument(parser)
     parser.add_argument("--batch-size", metavar="N", type=count, help="samples in a step")
     parser.add_argument(
         "--threads", metavar="N", type=count, help="by default, the cores that the process may use"
@@ -28,13 +21,24 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, weights: bool) -> No
         parser.add_argument("--weights", metavar="FILE", type=path, help="load weights from FILE")
 
 
+def add_override_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        metavar="SECTION.KEY=VALUE",
+        type=_assignment,
+        action="append",
+        default=[],
+        help="change a key of the model, as in fc1.unit=64; may be repeated",
+    )
+
+
 def load_model(args: argparse.Namespace, **keywords: Any) -> nn.Model:
     """A flag that is named like a key of `[Model]` overrules both the file and `--set`."""
     flags = {key: getattr(args, key, None) for key in nn.Settings.declared_properties()}
     given = {key: value for key, value in flags.items() if value is not None}
     model = nn.Model.load(args.model, overrides=dict(args.set), **(given | keywords))
     if getattr(args, "weights", None):
-        model.load_weights(args.weights, progress=False)
+        model.load_weights(args.weights, progress=model.description.settings.continue_train)
     return model
 
 

@@ -46,13 +46,26 @@ class Plan(nn.Command):
             }
             for layer in plan.layers
         ]
-        self.say(*_by_layer(layers, plan), "", *_by_kind(plan), "", *plan_summary(plan))
+        notes = _notes(model.description)
+        self.say(*_by_layer(layers, plan), "", *_by_kind(plan), "")
+        self.say(*notes, *[""] * bool(notes), *plan_summary(plan))
         return {
             **plan_totals(plan),
             "bytes_by_kind": plan.bytes_by_kind,
             "peak_bytes_by_kind": plan.peak_bytes_by_kind,
             "layers": layers,
+            "notes": notes,
         }
+
+
+def _notes(description: nn.Description) -> list[str]:
+    """How the file was read, wherever its text could mean something else."""
+    parts = {"Model": description.settings, **{str(x.name): x for x in description.layers}}
+    return [
+        f"[{name}] {key}: {note}"
+        for name, part in parts.items()
+        for key, note in (nn.place_of(part) or nn.Place()).notes.items()
+    ]
 
 
 def _by_layer(layers: Sequence[Mapping[str, Any]], plan: nn.Plan) -> list[str]:

@@ -23,7 +23,8 @@ from nntrainer_plugins.commands.wording import counted, plan_summary, plan_total
 class Train(nn.Command):
     """Train a model on the data sets that it names.
 
-    Given a checkpoint as MODEL, training goes on from where that was saved.
+    Given a checkpoint as MODEL, training goes on from where that was saved. With --weights it
+    starts at epoch 1 with a fresh optimizer, unless the model has continue_train = true.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:

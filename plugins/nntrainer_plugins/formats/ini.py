@@ -1,19 +1,31 @@
 """NNTrainer's model description."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 import nntrainer_core as nn
 from nntrainer_plugins.formats import ini_syntax
-from nntrainer_plugins.formats.ini_keys import is_layer, without_foreign_keys
-
-MAX_BYTES = 16 << 20
+from nntrainer_plugins.formats.ini_backbones import Backbones
+from nntrainer_plugins.formats.ini_dialects import Dialect, DialectName, translate
+from nntrainer_plugins.formats.ini_keys import (
+    declared_by,
+    edited,
+    is_layer,
+    without_foreign_keys,
+    without_unused_own_keys,
+)
+from nntrainer_plugins.formats.ini_spellings import inferred_dialect, respell
+from nntrainer_plugins.formats.ini_syntax import MAX_BYTES, IniFile
 
 _ADAM_KEYS = ("beta1", "beta2", "epsilon")
 _OPTIMIZER_KEYS = ("learning_rate", "decay_rate", "decay_steps", *_ADAM_KEYS)
+_SCHEDULER_KEYS = {
+    "step": ("learning_rate", "iteration"),
+    "cosine": ("max_learning_rate", "min_learning_rate", "decay_steps"),
+}
 _DATA_KEYS = {"traindata": "train_set", "validdata": "valid_set", "testdata": "test_set"}
 _INERT_DATA_KEYS = ("buffersize", "buffer_size", "labeldata")
 
@@ -21,37 +33,52 @@ Sections = dict[str, nn.Section]
 
 
 class Ini(nn.Format):
-    """A model's description as NNTrainer's INI text, in UTF-8. It holds no weights."""
+    """A model's description as NNTrainer's INI text, in UTF-8. It holds no weights.
+
+    Backbones and older dialects are resolved in reading, so a saved file has neither.
+    """
 
     holds_weights = False
 
+    dialect: DialectName | None = nn.prop(
+        default=None,
+        help="The release of NNTrainer that the text was written for. By default `dialect` in "
+        "[Model], else the one that an old spelling shows, else current.",
+    )
+
     def read_description(self, path: Path) -> Sequence[nn.Section]:
-        sections = {section.name: section for section in ini_syntax.parse(_text(path), str(path))}
-        if "model" not in sections:
-            raise nn.Error(_no_model(sections))
+        top = IniFile.read(path)
+        if "model" not in top.sections:
+            raise nn.Error(_no_model(top.sections))
+        backbones = Backbones(top, self.app, self.overrides)
+        dialect = self._chosen_dialect(top.sections["model"], backbones.all_sections())
+
+        sections = {name: each for name, each in top.sections.items() if not is_layer(each)}
+        layers, sections["model"] = backbones.spliced(dialect.name)
+        if not layers:
+            raise nn.Error("found no layer, but a model needs one: a section with a type")
         _move_optimizer_out_of_model(sections, self.app)
         _split_data_set(sections)
         _apply_defaults(sections)
-        if not any(map(is_layer, sections.values())):
-            raise nn.Error("found no layer, but a model needs one: a section with a type")
-        return [without_foreign_keys(section, self.app) for section in sections.values()]
+        _separate_scheduler(sections, self.app, self.overrides)
+        respelled = [respell(each, self.app) for each in (*sections.values(), *layers)]
+        return [
+            without_foreign_keys(section, self.app)
+            for section in translate(respelled, dialect, self.overrides)
+        ]
 
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
-        data = ini_syntax.render(snapshot.sections).encode("utf-8", "surrogateescape")
+        text = ini_syntax.render(map(without_unused_own_keys, snapshot.sections))
+        data = text.encode("utf-8", "surrogateescape")
         if len(data) > MAX_BYTES:
             raise nn.Error(f"it would take {len(data):,} bytes, but the limit is {MAX_BYTES:,}")
         file.write(data)
 
-
-def _text(path: Path) -> str:
-    with open(path, "rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise nn.Error(f"it is larger than {MAX_BYTES >> 20} MiB, the limit for an INI file")
-    if b"\0" in data:
-        raise nn.Error("it holds zero bytes, but it needs to be text. Save it as UTF-8.")
-    # Other bytes pass as they do in file names: a comment or a path may be in any encoding.
-    return data.decode("utf-8-sig", "surrogateescape")
+    def _chosen_dialect(self, model: nn.Section, sections: Iterable[nn.Section]) -> Dialect:
+        given = self.overrides.pop("model.dialect", model.values.get("dialect"))
+        with nn.located(model.place):
+            name = self.dialect or self.declared_properties()["dialect"].parse(given)
+        return Dialect(name, "as given") if name else inferred_dialect(sections, self.app)
 
 
 def _no_model(sections: Sections) -> str:
@@ -98,8 +125,40 @@ def _split_data_set(sections: Sections) -> None:
 def _apply_defaults(sections: Sections) -> None:
     """NNTrainer's, where they are not those of `nn.Model`."""
     values = {"batch_size": "1", **sections["model"].values}
+    values.pop("dialect", None)
     if values.get("loss", "").lower() == "none":
         del values["loss"]
     sections["model"] = replace(sections["model"], values=values)
     if optimizer := sections.get("optimizer"):
-        sections["optimizer"] = replace(optimizer, values={"type": "adam", **optimizer.values})
+        optimizer = edited(optimizer, {"type": optimizer.values.get("type", "adam")})
+        if (going_on := optimizer.values.get("continue_train")) is not None:
+            with nn.located(optimizer.place):
+                nn.Settings(continue_train=going_on)
+            sections["model"] = replace(
+                sections["model"], values={"continue_train": going_on, **values}
+            )
+        sections["optimizer"] = optimizer
+
+
+def _separate_scheduler(
+    sections: Sections, app: nn.AppContext, overridden: Collection[str]
+) -> None:
+    """NNTrainer saves a scheduler's keys in [optimizer], and leaves out its type."""
+    optimizer = sections.get("optimizer")
+    if optimizer is None:
+        return
+    marks = {"iteration", "max_learning_rate"} & optimizer.values.keys()
+    if not marks or not marks.isdisjoint(declared_by(optimizer, app)):
+        return
+    type_name = "step" if "iteration" in marks else "cosine"
+    moved = {k: optimizer.values[k] for k in _SCHEDULER_KEYS[type_name] if k in optimizer.values}
+    sections["optimizer"] = edited(optimizer, dict.fromkeys(moved))
+    name = "learningratescheduler"
+    own = sections.get(name, nn.Section(name, {}, optimizer.place))
+    if type_name == "cosine" and "type" not in own.values and f"{name}.type" not in overridden:
+        warnings.warn(
+            f"{optimizer.place.text('max_learning_rate')}: read as a cosine schedule, but a linear "
+            "one has the same keys. Say which with a type in [LearningRateScheduler].",
+            stacklevel=1,
+        )
+    sections[name] = replace(own, values={"type": type_name, **moved, **own.values})

@@ -1,6 +1,9 @@
-"""NNTrainer's keys that are no properties here: each is dropped, or refused by name."""
+"""Keys that only one side knows. NNTrainer's are dropped or refused by name; ours are saved
+only where they are used."""
 
-from collections.abc import Callable, Collection, Mapping
+import math
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import nntrainer_core as nn
@@ -18,50 +21,48 @@ def _word(word: str) -> _Rule:
     return _Rule(lambda text: text.lower() == word.lower(), word)
 
 
-def _number(test: Callable[[float], bool], needs: str) -> _Rule:
-    def harmless(text: str) -> bool:
-        try:
-            return test(float(text))
-        except ValueError:
-            return False
-
-    return _Rule(harmless, needs)
+def _is_scale(text: str) -> bool:
+    try:
+        return 0 < abs(float(text)) < math.inf
+    except ValueError:
+        return False
 
 
 _ANY = _Rule(lambda text: True)
-_NONE = _Rule(lambda text: False)
-_GRADIENTS = {
-    "loss_scale": _number(lambda scale: scale == 1, "1"),
-}
+# It keeps half-precision gradients in range, and cancels out in float32.
+_LOSS_SCALE = _Rule(_is_scale, "a finite number other than 0")
 _MODEL = {
-    **_GRADIENTS,
-    **dict.fromkeys(["type", "continue_train", "memory_optimization"], _ANY),
+    **dict.fromkeys(["type", "memory_optimization", "tensor_type"], _ANY),
     **{swap + end: _ANY for swap in ("fsu", "memory_swap") for end in ("", "_path", "_lookahead")},
+    "loss_scale": _LOSS_SCALE,
     "model_tensor_type": _word("FP32-FP32"),
-    "tensor_type": _word("FP32"),
     "tensor_format": _word("NCHW"),
-    "save_best_path": _NONE,
 }
 _LAYER = {
-    **_GRADIENTS,
-    **dict.fromkeys(["print", "packed"], _ANY),
-    "backbone": _NONE,
+    **dict.fromkeys(["print", "packed", "inplace", "inplace_direction"], _ANY),
+    "loss_scale": _LOSS_SCALE,
     "weight_dtype": _word("FP32"),
     "engine": _word("cpu"),
 }
-# In a file that NNTrainer saved, nothing else shows that only some of the axes were joined.
-_FLATTEN = {
-    **_LAYER,
-    "target_shape": _Rule(
-        lambda text: all(axis.strip() == "1" for axis in text.split(":")[-3:-1]),
-        "1:1:N (start_dimension and end_dimension join fewer axes)",
-    ),
-}
+_DATA = {"buffer_size": _ANY}
 _RESERVED: dict[str, tuple[type[nn.Plugin] | None, Mapping[str, _Rule]]] = {
     "model": (None, _MODEL),
     "optimizer": (nn.Optimizer, {"continue_train": _ANY}),
     "learningratescheduler": (nn.Scheduler, {}),
-    **{f"{name}_set": (nn.Producer, {"buffer_size": _ANY}) for name in ("train", "valid", "test")},
+    "dataset": (nn.Producer, {}),
+    **{f"{name}_set": (nn.Producer, _DATA) for name in ("train", "valid", "test")},
+}
+
+# What NNTrainer would refuse, each at the value that asks for what NNTrainer does anyway.
+_UNUSED_IN_MODEL = {"seed": "0", "planner": "packed", "drop_last": "false", "loss": "none"}
+_UNUSED_IN_BUILT_INS = {
+    "warmup_steps": "0",
+    "restart": "true",
+    "unit_variance": "false",
+    "groups": "1",
+    "indices": "current",
+    "gate_order": "ifgo",
+    "label_smoothing": "0.0",
 }
 
 
@@ -69,34 +70,71 @@ def is_layer(section: nn.Section) -> bool:
     return section.name not in _RESERVED
 
 
-def without_foreign_keys(section: nn.Section, app: nn.AppContext) -> nn.Section:
-    """A key that the section's own type declares is left alone, whatever it is called."""
-    type_name = section.values.get("type", "").lower()
-    layer_rules = _FLATTEN if type_name == "flatten" else _LAYER
-    kind, rules = _RESERVED.get(section.name, (nn.Layer, layer_rules))
-    if rules.keys().isdisjoint(section.values):
-        return section
-    declared = _declared(section, kind, app)
-    values = {}
-    for key, value in section.values.items():
-        if key in declared or key not in rules:
-            values[key] = value
-        elif not rules[key].harmless(value):
-            way_out = f"It needs {rules[key].needs}" if rules[key].needs else "Remove the key"
-            raise nn.Error(
-                f"found {value[:60]!r}, which nntrainer-core does not support yet. {way_out}.",
-                key=key,
-                place=section.place,
-            )
+def type_of(section: nn.Section) -> str:
+    return str(section.values.get("type", "")).strip().lower()
+
+
+def edited(section: nn.Section, changes: Mapping[str, str | None]) -> nn.Section:
+    """A copy with keys set, or removed where their new value is None."""
+    values = {k: v for k, v in {**section.values, **changes}.items() if v is not None}
     return replace(section, values=values)
 
 
-def _declared(
-    section: nn.Section, kind: type[nn.Plugin] | None, app: nn.AppContext
-) -> Collection[str]:
+def renamed(section: nn.Section, old: str, new: str) -> nn.Section:
+    """A copy in which errors about `new` point to the line of `old`."""
+    if new in section.values:
+        raise nn.Error(
+            f"it is the old name of {new}, which is given too. Keep one of the two.",
+            key=old,
+            place=section.place,
+        )
+    lines = {new if key == old else key: line for key, line in section.place.key_lines.items()}
+    moved = edited(section, {old: None, new: section.values[old]})
+    return replace(moved, place=replace(section.place, key_lines=lines))
+
+
+def connections(section: nn.Section, key: str) -> tuple[nn.Connection, ...]:
+    if key not in section.values:
+        return ()
+    with nn.located(section.place, key):
+        texts = re.sub(r"[\[\]]", "", section.values[key]).split(",")
+        return tuple(nn.Connection.parse(text.strip()) for text in texts)
+
+
+def noted(section: nn.Section, key: str, note: str) -> nn.Section:
+    """A copy with a note for `nntrainer plan`."""
+    return replace(section, place=replace(section.place, notes={**section.place.notes, key: note}))
+
+
+def declared_by(section: nn.Section, app: nn.AppContext) -> Mapping[str, nn.Property]:
+    kind = _RESERVED[section.name][0] if section.name in _RESERVED else nn.Layer
     if kind is None:
         return nn.Settings.declared_properties()
     try:
-        return app.find(kind, section.values.get("type", "")).declared_properties()
+        return app.find(kind, type_of(section)).declared_properties()
     except nn.Error:
-        return ()  # the core reports the type, unless an override replaces it
+        return {}  # the core reports the type, unless an override replaces it
+
+
+def without_foreign_keys(section: nn.Section, app: nn.AppContext) -> nn.Section:
+    """A key that the section's own type declares is left alone, whatever it is called."""
+    rules = _LAYER if is_layer(section) else _RESERVED[section.name][1]
+    if rules.keys().isdisjoint(section.values):
+        return section
+    declared = declared_by(section, app)
+    foreign = [key for key in section.values if key in rules and key not in declared]
+    for key in foreign:
+        if not rules[key].harmless(value := section.values[key]):
+            raise nn.Error(
+                f"found {value[:60]!r}, which nntrainer-core does not support yet. "
+                f"It needs {rules[key].needs}.",
+                key=key,
+                place=section.place,
+            )
+    return edited(section, dict.fromkeys(foreign))
+
+
+def without_unused_own_keys(section: nn.Section) -> nn.Section:
+    built_in = _UNUSED_IN_BUILT_INS if section.distribution == "nntrainer-core" else {}
+    unused = _UNUSED_IN_MODEL if section.name == "model" else built_in
+    return edited(section, {k: None for k, v in section.values.items() if unused.get(k) == v})

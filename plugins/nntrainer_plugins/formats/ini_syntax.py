@@ -8,10 +8,13 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
 
 import nntrainer_core as nn
 
 VERSION = 1
+MAX_BYTES = 16 << 20
 
 # What NNTrainer would refuse as a key travels in comments.
 _NOTE = "# nntrainer-core:"
@@ -29,6 +32,28 @@ _NEEDS_QUOTES = re.compile(r"""\A\Z|\A[\s"']|[\s\\]\Z|[#;|]""")
 _NEXT_PROPERTY = re.compile(r"\|\s*+([\w.]++)\s*+=")
 _PATH_KEY = re.compile(r"(?:path|dir|file|data|images|labels|backbone)\Z")
 _SPELLINGS = {name.lower(): name for name in ("Model", "Optimizer", "LearningRateScheduler")}
+
+
+@dataclass(frozen=True, eq=False)
+class IniFile:
+    path: Path
+    text: str
+    sections: dict[str, nn.Section]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with open(path, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        with nn.located(nn.Place(file=str(path))):
+            if len(data) > MAX_BYTES:
+                raise nn.Error(
+                    f"it is larger than {MAX_BYTES >> 20} MiB, the limit for an INI file"
+                )
+            if b"\0" in data:
+                raise nn.Error("it holds zero bytes, but it needs to be text. Save it as UTF-8.")
+        # Other bytes pass as they do in file names: a comment or a path may be in any encoding.
+        text = data.decode("utf-8-sig", "surrogateescape")
+        return cls(path, text, {section.name: section for section in parse(text, str(path))})
 
 
 @dataclass

@@ -5,22 +5,20 @@ its backends make the whole tensor resident, and its writer needs every tensor c
 """
 
 import json
-import math
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
 import safetensors
 
 import nntrainer_core as nn
+from nntrainer_plugins.formats.streaming import CHUNK_BYTES, chunks, read_exactly, read_into
 
 MAX_HEADER_BYTES = 64 << 20
 
-_CHUNK_BYTES = 1 << 18
 _LENGTH_BYTES = 8
 _METADATA = "__metadata__"
 
@@ -66,22 +64,14 @@ class TensorReader:
     def checksum(self, name: str) -> int:
         entry, crc = self.entries[name], 0
         self._file.seek(self._data_start + entry.start)
-        for position in range(entry.start, entry.end, _CHUNK_BYTES):
-            crc = zlib.crc32(self._read(min(_CHUNK_BYTES, entry.end - position)), crc)
+        for position in range(entry.start, entry.end, CHUNK_BYTES):
+            crc = zlib.crc32(read_exactly(self._file, min(CHUNK_BYTES, entry.end - position)), crc)
         return crc
 
     def copy(self, name: str, into: nn.Array) -> None:
         """`into` has the tensor's shape and type, and any strides."""
         self._file.seek(self._data_start + self.entries[name].start)
-        stored = into.dtype.newbyteorder("<")
-        for part in _parts(into):
-            part[...] = np.frombuffer(self._read(part.nbytes), stored).reshape(part.shape)
-
-    def _read(self, size_bytes: int) -> bytes:
-        data = self._file.read(size_bytes)
-        if len(data) < size_bytes:
-            raise nn.Error("the file was cut short while it was being read")
-        return data
+        read_into(self._file, into)
 
 
 def write_tensors(
@@ -102,14 +92,14 @@ def write_tensors(
         )
     file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
     for name in names:
-        for chunk in _chunks(tensors[name]):
+        for chunk in chunks(tensors[name]):
             file.write(chunk)
 
 
 def checksum(array: nn.Array) -> int:
     """The CRC-32 of the bytes that the array is stored as."""
     crc = 0
-    for chunk in _chunks(array):
+    for chunk in chunks(array):
         crc = zlib.crc32(chunk, crc)
     return crc
 
@@ -135,19 +125,3 @@ def _header_text(file: BinaryIO, size_bytes: int) -> bytes:
         )
     file.seek(_LENGTH_BYTES)
     return file.read(length)
-
-
-def _chunks(array: nn.Array) -> Iterator[memoryview]:
-    stored = array.dtype.newbyteorder("<")
-    return (np.ascontiguousarray(part, stored).data for part in _parts(array))
-
-
-def _parts(array: nn.Array) -> Iterator[nn.Array]:
-    """Views of at most a chunk each, which cover the array in row-major order."""
-    if array.nbytes <= _CHUNK_BYTES:
-        yield array
-    elif rows := _CHUNK_BYTES // (math.prod(array.shape[1:]) * array.itemsize):
-        yield from (array[start : start + rows] for start in range(0, len(array), rows))
-    else:
-        for row in array:
-            yield from _parts(row)

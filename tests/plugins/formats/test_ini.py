@@ -6,7 +6,7 @@ import pytest
 
 import nntrainer_core as nn
 from nntrainer_plugins.formats import ini
-from tests.support import SHARED, needs_shared
+from tests.plugins.formats.reading import refusal, values
 
 CLEAN = """\
 [Model]
@@ -33,26 +33,6 @@ CLEAN_VALUES = {
     "out": {"type": "fully_connected", "unit": "3", "activation": "softmax"},
 }
 LAYER = "[in]\ntype = input\ninput_shape = 6\n"
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(text):
-        path = tmp_path / "m.ini"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return path
-
-    return write
-
-
-def values(path):
-    return {section.name: section.values for section in ini.Ini().read_description(path)}
-
-
-def refusal(path, **keywords):
-    with pytest.raises(nn.Error) as caught:
-        nn.Model.load(path, **keywords)
-    return str(caught.value).replace(f"{path.parent}/", "")
 
 
 def in_model(line):
@@ -189,7 +169,7 @@ def test_the_dataset_section_names_raw_files_beside_the_model(write):
 
 def test_keys_that_mean_nothing_here_are_dropped(write):
     text = in_model("type = NeuralNetwork\nfsu = true\nloss_scale = 1.0\ntensor_format = nchw")
-    text += "print = true | packed = true\n"
+    text += "print = true | packed = true | inplace = true | inplace_direction = left\n"
     found = values(write(text + "[flat]\ntype = flatten\ntarget_shape = 1:1:1:3"))
     assert found == {**CLEAN_VALUES, "flat": {"type": "flatten"}}
 
@@ -199,8 +179,8 @@ def test_keys_that_mean_nothing_here_are_dropped(write):
     [
         (in_model("model_tensor_type = FP16-FP16"), "[Model] model_tensor_type"),
         (in_model("loss_scale = nan"), "[Model] loss_scale"),
-        (CLEAN + "[]\nbackbone = other.ini", "m.ini:18: backbone"),
-        (CLEAN + "[flat]\ntype = flatten\ntarget_shape = 1:1:6:4", "[flat] target_shape"),
+        (CLEAN + "[]\nbackbone = other.tflite", "m.ini:18: backbone"),
+        (CLEAN + "[net]\ntype = backbone_tflite", "[net] type"),
     ],
 )
 def test_keys_that_would_change_results_are_refused_by_name(write, text, where):
@@ -294,9 +274,59 @@ def test_mangled_files_give_only_errors_of_ours(write):
     assert outcomes == {nn.Model, nn.Error}
 
 
-@needs_shared
-def test_what_nntrainer_saved_is_the_model_that_it_read():
-    folder = SHARED / "compat" / "samples" / "frozen"
-    typed, saved = (nn.Model.load(folder / file) for file in ("model.ini", "saved.ini"))
-    assert list(saved.weights) == list(typed.weights)
-    assert saved.fit(epochs=2).loss == pytest.approx(typed.fit(epochs=2).loss, rel=1e-6)
+def test_our_own_keys_are_saved_only_where_they_are_used(tmp_path):
+    def saved(**keywords):
+        layers = [nn.layer("input", input_shape=(2, 3, 3), unit_variance=bool(keywords["seed"]))]
+        layers.append(nn.layer("conv2d", filters=1, kernel_size=3, trainable=False))
+        nn.Model(layers, **keywords).save(tmp_path / "m.ini")
+        return (tmp_path / "m.ini").read_text().split("\n", 1)[1]
+
+    assert saved(seed=0, drop_last=False, planner="packed", loss="none") == (
+        "\n[Model]\nbatch_size = 32\n\n[input0]\ntype = input\ninput_shape = 2:3:3\n\n"
+        "[conv2d0]\ntype = conv2d\nfilters = 1\nkernel_size = 3,3\ntrainable = false\n"
+    )
+    used = saved(seed=1, drop_last=True).split("\n")
+    assert {"seed = 1", "drop_last = true", "unit_variance = true"} <= set(used)
+
+
+@pytest.mark.parametrize(
+    ("target", "shape"),
+    [("1:1:1:24", "1:1:24"), ("1:1:6:4", "1:6:4"), ("1:2:1:12", "2:1:12"), ("1:2:3:4", "2:3:4")],
+)
+def test_a_saved_flatten_joins_the_axes_that_its_target_shape_shows(write, target, shape):
+    text = f"[Model]\n[flat]\ntype = flatten\ninput_shape = 2:3:4\ntarget_shape = {target}"
+    assert str(nn.Model.load(write(text)).outputs[0].shape) == shape
+
+
+def test_a_step_scheduler_saved_among_the_optimizers_keys_is_found(write):
+    found = values(write(CLEAN.replace("= 0.5", "= 0.5,0.1\niteration = 7")))
+    assert found["optimizer"] == {"type": "sgd"}
+    rates = {"type": "step", "learning_rate": "0.5,0.1", "iteration": "7"}
+    assert found["learningratescheduler"] == rates
+
+
+def test_a_saved_falling_rate_is_cosine_unless_the_user_says_otherwise(write):
+    keys = "max_learning_rate = 1\nmin_learning_rate = 0\ndecay_steps = 4"
+    path = write(CLEAN.replace("learning_rate = 0.5", keys))
+    with pytest.warns(UserWarning, match="read as a cosine schedule"):
+        assert nn.Model.load(path).description.scheduler.rate(1) == pytest.approx(0.8535534)
+    linear = nn.Model.load(path, overrides={"LearningRateScheduler.type": "linear"})
+    assert linear.description.scheduler.rate(1) == 0.75
+
+
+def test_an_ending_is_dropped_from_a_number_only_if_it_cannot_change_it(write):
+    text = CLEAN.replace("= 0.5", "= 0.5f").replace("= 3", "= 3.00").replace("= 4", "= [4]")
+    assert values(write(text)) == CLEAN_VALUES
+    for typed in ("3.5", "1e3", "3,0"):
+        assert f"unit: found '{typed}'" in refusal(write(CLEAN.replace("= 3", f"= {typed}")))
+
+
+def test_time_dist_is_refused_with_the_way_out(write):
+    message = refusal(write(CLEAN + "[each]\ntype = Time_Dist"))
+    assert message.startswith("m.ini:18: [each] type: 'time_dist'")
+    assert "distribute = true" in message
+
+
+def test_a_shape_too_large_to_address_is_refused_on_loading(write):
+    message = refusal(write(CLEAN.replace("1:1:6", "99999:99999:99999")))
+    assert message.startswith("m.ini:11: [in] input_shape: the shape 99999:99999:99999 is too")

@@ -1,0 +1,62 @@
+"""`nntrainer convert`."""
+
+import argparse
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import nntrainer_core as nn
+from nntrainer_plugins.commands.arguments import (
+    add_override_argument,
+    check_writable,
+    holds_weights,
+    path,
+)
+from nntrainer_plugins.commands.wording import size_text
+
+
+class Convert(nn.Command):
+    """Write a model in another format.
+
+    The suffixes pick the formats. Optimizer state and counters go along where both hold them.
+    """
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("model", metavar="IN", type=path, help="an INI file or a checkpoint")
+        parser.add_argument("output", metavar="OUT", type=path, help="the file to write")
+        parser.add_argument(
+            "--weights", metavar="FILE", type=path, help="weights for IN, such as NNTrainer's .bin"
+        )
+        add_override_argument(parser)
+        parser.add_argument(
+            "--inference", action="store_true", help="leave out the optimizer and the data sets"
+        )
+
+    def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
+        check_writable(args.output)
+        parts = ("optimizer", "scheduler", "train_set", "valid_set", "test_set")
+        left_out: dict[str, Any] = dict.fromkeys(parts if args.inference else ())
+        model = nn.Model.load(args.model, overrides=dict(args.set), **left_out)
+        if args.weights:
+            model.load_weights(args.weights)
+        has_weights = bool(model.plan().weights)  # an INI file too is written only if it plans
+        had_them, keeps_them = args.weights or holds_weights(args.model), holds_weights(args.output)
+        if has_weights and keeps_them and not had_them:
+            # It is one forgotten flag from putting random weights in the place of trained ones.
+            if os.path.exists(args.output):
+                raise nn.Error(
+                    f"{args.model} holds no weights, so initial ones would replace {args.output}. "
+                    "Add --weights FILE, or remove that file first."
+                )
+            warnings.warn(
+                f"{args.model} holds no weights, so {args.output} gets the initial ones. "
+                "Add --weights FILE.",
+                stacklevel=1,
+            )
+        model.save(args.output)
+        if args.weights and not keeps_them:
+            warnings.warn(f"{args.output} holds no weights, so they were left out", stacklevel=1)
+        size_bytes = os.path.getsize(args.output)
+        self.say(f"Saved {args.output} ({size_text(size_bytes)})")
+        return {"saved": args.output, "size_bytes": size_bytes}
