@@ -215,7 +215,7 @@ def _lost_bias(file: BinaryIO, weights: Placed) -> str:
         if slot.array is None and any(read_exactly(file, slot.size_bytes)):
             return (
                 f"NNTrainer trained a bias for '{slot.layer_name}' despite disable_bias, and it "
-                "was left out. Set disable_bias = false to get NNTrainer's answers."
+                "was left out. Set keep_bias = true to get NNTrainer's answers."
             )
     return ""
 

@@ -35,7 +35,7 @@ def todays_slots(snapshot: nn.Snapshot, app: nn.AppContext) -> list[Slot]:
                 types[cls] = app.name_of(cls).rpartition(":")[2]
             type_name = types[cls]
         slots.append(slot := Slot(name, array.nbytes, array, users, type_name))
-        # NNTrainer's conv1d ignores disable_bias.
+        # NNTrainer's conv1d always has a bias, where ours can do without.
         if type_name == "conv1d" and (bias := f"{slot.layer_name}/bias") not in snapshot.weights:
             slots.append(replace(slot, name=bias, size_bytes=4 * len(array), array=None))
     return slots

@@ -62,6 +62,8 @@ _UNUSED_IN_BUILT_INS = {
     "groups": "1",
     "indices": "current",
     "gate_order": "ifgo",
+    "full_reverse_state": "false",
+    "keep_bias": "true",
     "label_smoothing": "0.0",
 }
 

@@ -35,14 +35,14 @@ def test_an_old_gru_is_not_loaded_into_one_that_computes_otherwise(write):
 
 
 def test_conv1d_has_its_bias_in_files_even_when_it_is_disabled(write, tmp_path):
-    conv = "type=conv1d filters=3 kernel_size=2 input_shape=1:1:4 disable_bias=true"
+    conv = "type=conv1d filters=3 kernel_size=2 input_shape=1:1:4 disable_bias=true keep_bias=no"
     text = ini(Model="loss=mse", Optimizer="", conv=conv, out="type=fully_connected unit=1")
     model = nn.Model.load(write(text))
     model.save(tmp_path / "m.bin")
     assert (tmp_path / "m.bin").stat().st_size == 12 * (6 + 3 + 4) + 12
     model.load_weights(tmp_path / "m.bin")
     values = np.arange(13, dtype="<f4")
-    with pytest.warns(UserWarning, match="Set disable_bias = false"):
+    with pytest.warns(UserWarning, match="Set keep_bias = true"):
         model.load_weights(write(values.tobytes(), "m.bin"))
     assert model.weights["out/weight"].ravel().tolist() == [9, 10, 11]
     model.load_weights(write(values[:10].tobytes(), "m.bin"))
