@@ -68,7 +68,7 @@ class Ini(nn.Format):
         ]
 
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
-        text = ini_syntax.render(map(without_unused_own_keys, snapshot.sections))
+        text = ini_syntax.render(without_unused_own_keys(s, self.app) for s in snapshot.sections)
         data = text.encode("utf-8", "surrogateescape")
         if len(data) > MAX_BYTES:
             raise nn.Error(f"it would take {len(data):,} bytes, but the limit is {MAX_BYTES:,}")

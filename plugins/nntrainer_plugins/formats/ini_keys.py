@@ -53,18 +53,11 @@ _RESERVED: dict[str, tuple[type[nn.Plugin] | None, Mapping[str, _Rule]]] = {
     **{f"{name}_set": (nn.Producer, _DATA) for name in ("train", "valid", "test")},
 }
 
-# What NNTrainer would refuse, each at the value that asks for what NNTrainer does anyway.
-_UNUSED_IN_MODEL = {"seed": "0", "planner": "packed", "drop_last": "false", "loss": "none"}
-_UNUSED_IN_BUILT_INS = {
-    "warmup_steps": "0",
-    "restart": "true",
-    "unit_variance": "false",
-    "groups": "1",
-    "indices": "current",
-    "gate_order": "ifgo",
-    "full_reverse_state": "false",
-    "keep_bias": "true",
-    "label_smoothing": "0.0",
+# NNTrainer would refuse these, though their defaults ask for what it does anyway.
+_OWN_KEYS = {
+    *("seed", "planner", "drop_last", "warmup_steps", "restart", "label_smoothing"),
+    *("unit_variance", "groups", "keep_bias", "keep_means", "causal_mask"),
+    *("indices", "gate_order", "full_reverse_state"),
 }
 
 
@@ -136,7 +129,11 @@ def without_foreign_keys(section: nn.Section, app: nn.AppContext) -> nn.Section:
     return edited(section, dict.fromkeys(foreign))
 
 
-def without_unused_own_keys(section: nn.Section) -> nn.Section:
-    built_in = _UNUSED_IN_BUILT_INS if section.distribution == "nntrainer-core" else {}
-    unused = _UNUSED_IN_MODEL if section.name == "model" else built_in
-    return edited(section, {k: None for k, v in section.values.items() if unused.get(k) == v})
+def without_unused_own_keys(section: nn.Section, app: nn.AppContext) -> nn.Section:
+    unused = ["loss"] if section.name == "model" and section.values.get("loss") == "none" else []
+    if own := _OWN_KEYS & section.values.keys():
+        declared = declared_by(section, app)
+        unused += (
+            k for k in own & declared.keys() if declared[k].default_text == section.values[k]
+        )
+    return edited(section, dict.fromkeys(unused))

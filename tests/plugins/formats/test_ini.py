@@ -289,6 +289,15 @@ def test_our_own_keys_are_saved_only_where_they_are_used(tmp_path):
     assert {"seed = 1", "drop_last = true", "unit_variance = true"} <= set(used)
 
 
+def test_such_a_key_is_kept_where_it_has_no_default(tmp_path, app):
+    class Grouped(nn.Layer):
+        groups: int
+
+    app.register(Grouped)
+    nn.Model([Grouped(groups=1)], app_context=app).save(tmp_path / "m.ini")
+    assert nn.Model.load(tmp_path / "m.ini", app_context=app).description.layers[0].groups == 1
+
+
 @pytest.mark.parametrize(
     ("target", "shape"),
     [("1:1:1:24", "1:1:24"), ("1:1:6:4", "1:6:4"), ("1:2:1:12", "2:1:12"), ("1:2:3:4", "2:3:4")],
