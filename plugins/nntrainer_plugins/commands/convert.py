@@ -9,7 +9,6 @@ from typing import Any
 import nntrainer_core as nn
 from nntrainer_plugins.commands.arguments import (
     add_override_argument,
-    check_writable,
     holds_weights,
     path,
 )
@@ -34,7 +33,6 @@ class Convert(nn.Command):
         )
 
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
-        check_writable(args.output)
         parts = ("optimizer", "scheduler", "train_set", "valid_set", "test_set")
         left_out: dict[str, Any] = dict.fromkeys(parts if args.inference else ())
         model = nn.Model.load(args.model, overrides=dict(args.set), **left_out)

@@ -33,7 +33,7 @@ def test_it_says_when_weights_are_missing_or_left_out(run, trained):
     [
         ("model.ini trained.safetensors", "initial ones would replace trained.safetensors"),
         ("trained.safetensors m.txt", "found '.txt', but it needs .bin or"),
-        ("model.ini nowhere/m.ini", "there is no folder nowhere"),
+        ("model.ini nowhere/m.ini", "cannot write nowhere/m.ini"),
         ("m.bin m.safetensors", "a .bin describes no model"),
         ("model.ini m.bin --weights none.bin", "none.bin: cannot be read"),
     ],
