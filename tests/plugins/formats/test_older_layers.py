@@ -64,3 +64,14 @@ def test_a_model_for_the_first_release_runs(write):
     item, user = tables = np.arange(12, dtype="<f4").reshape(2, 3, 2)
     model.load_weights(write(tables.tobytes(), "m.bin"))
     assert model.predict([[1, 3]]).tolist() == [[[list(2 * user[0])], [list(2 * item[2])]]]
+
+
+def test_a_layer_with_an_adapter_has_state_for_its_fixed_weights_too(write):
+    dense = "type=fully_connected unit=3 lora_rank=1 input_shape=2"
+    model = nn.Model.load(write(ini(Model="loss=mse", Optimizer="", dense=dense)))
+    fixed, adapter = 6 + 3, 2 + 3
+    weights, state = (np.arange(n, dtype="<f4").tobytes() for n in (fixed + adapter, 2 * adapter))
+    path = write(weights + b"adam" + bytes([1]) * 8 * fixed + state + bytes(8), "m.bin")
+    model.load_weights(path)
+    model.save(path)
+    assert path.read_bytes() == weights + b"adam" + bytes(8 * fixed) + state + bytes(8)
