@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import calling, first_not_finite
+from nntrainer_core.context import Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.model.runtime import Runtime
@@ -25,8 +25,12 @@ def load(
     path: Path, app: AppContext, overrides: Mapping[str, Any], keywords: Mapping[str, Any]
 ) -> Runtime:
     with _reading(path, app, "read_description") as reader:
+        keywords = dict(keywords)
+        for key in reader.declared_properties().keys() & keywords:
+            setattr(reader, key, keywords.pop(key))
+        reader.overrides.update({key.strip().lower(): value for key, value in overrides.items()})
         sections = reader.read_description(path)
-    runtime = Runtime(from_sections(overridden(sections, overrides), app, keywords), app)
+    runtime = Runtime(from_sections(overridden(sections, reader.overrides), app, keywords), app)
     if reader.holds_weights:
         with runtime.entered():
             load_weights(runtime, path, progress=True)
@@ -53,12 +57,10 @@ def save(runtime: Runtime, path: Path) -> None:
         _check_sound(runtime, path)
         snapshot = _snapshot(runtime)
         # A copy must not write over the run that it came from, nor bring one machine's cores along.
-        target = description.settings.save_path
-        own = target is not None and target.resolve() == path.resolve()
-        settings = description.settings.with_properties(
-            threads=None, save_path=target if own else None
-        )
-        description = replace(description, settings=settings)
+        settings, changes = description.settings, {"threads": None}
+        if settings.save_path is None or settings.save_path.resolve() != path.resolve():
+            changes |= {"save_path": None, "save_best_path": None}
+        description = replace(description, settings=settings.with_properties(**changes))
     sections = to_sections(description, runtime.app, path.resolve().parent)
     snapshot = replace(snapshot, sections=sections)
     with atomic_write(path) as file, located(Place(file=str(path))):
@@ -90,6 +92,10 @@ def _check_sound(runtime: Runtime, path: Path) -> None:
 
 def _snapshot(runtime: Runtime) -> Snapshot:
     arena, optimizer = runtime.training_arena, runtime.description.optimizer
+    users: dict[str, list[Layer]] = {}
+    for node in arena.plan.routes["predict"].network.nodes.values():
+        for request in node.contract.weights.values():
+            users.setdefault(request.tensor.name, []).append(node.layer)
     return Snapshot(
         sections=(),
         weights={weight.name: arena.logical(weight) for weight in arena.plan.weights},
@@ -99,6 +105,7 @@ def _snapshot(runtime: Runtime) -> Snapshot:
             for weight, final in arena.plan.optimizers.items()
         },
         progress=runtime.progress,
+        users=users,
     )
 
 

@@ -217,7 +217,7 @@ class Model:
     def clone(self) -> Self:
         """An independent model with the same weights, optimizer state and counters.
 
-        It has no `save_path`, so that it cannot overwrite the original's file.
+        It has no `save_path` or `save_best_path`, so it cannot overwrite the original's files.
         """
         with self._runtime.entered():
             return self._of(self._runtime.clone())

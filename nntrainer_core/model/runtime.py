@@ -128,7 +128,7 @@ class Runtime:
         self._programs.clear()
 
     def clone(self) -> "Runtime":
-        settings = self.description.settings.with_properties(save_path=None)
+        settings = self.description.settings.with_properties(save_path=None, save_best_path=None)
         twin = Runtime(replace(self.description, settings=settings), self.app)
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.holds_half_a_step = self.holds_half_a_step
