@@ -31,11 +31,19 @@ from nntrainer_core.kernels._batch_norm import (
     batch_norm_scratch_bytes,
     batch_norm_statistics,
 )
+from nntrainer_core.kernels._centroids import centroid_scores, centroid_update, l2_normalize
 from nntrainer_core.kernels._convolution import (
     conv2d_derivative,
     conv2d_forward,
     conv2d_gradient,
     conv2d_scratch_bytes,
+)
+from nntrainer_core.kernels._grouped_convolution import (
+    add_channel_bias,
+    grouped_conv2d_derivative,
+    grouped_conv2d_forward,
+    grouped_conv2d_gradient,
+    grouped_conv2d_scratch_bytes,
 )
 from nntrainer_core.kernels._losses import (
     cross_sigmoid_derivative,
@@ -63,6 +71,12 @@ from nntrainer_core.kernels._pooling import (
     max_pool_index_dtype,
 )
 from nntrainer_core.kernels._random import dropout, random_normal, random_uniform, shuffled_indices
+from nntrainer_core.kernels._resampling import (
+    flip_images,
+    translate_images,
+    upsample_derivative,
+    upsample_forward,
+)
 from nntrainer_core.kernels._window import Window
 
 __all__ = [
@@ -73,6 +87,7 @@ __all__ = [
     "activation_forward",
     "adam_update",
     "add",
+    "add_channel_bias",
     "available_isas",
     "average_pool_derivative",
     "average_pool_forward",
@@ -82,6 +97,8 @@ __all__ = [
     "batch_norm_frozen_derivative",
     "batch_norm_scratch_bytes",
     "batch_norm_statistics",
+    "centroid_scores",
+    "centroid_update",
     "column_sums",
     "conv2d_derivative",
     "conv2d_forward",
@@ -95,10 +112,16 @@ __all__ = [
     "default_threads",
     "dropout",
     "fill",
+    "flip_images",
     "gemm",
     "gemm_scratch_bytes",
     "global_max_derivative",
+    "grouped_conv2d_derivative",
+    "grouped_conv2d_forward",
+    "grouped_conv2d_gradient",
+    "grouped_conv2d_scratch_bytes",
     "isa",
+    "l2_normalize",
     "max_pool_derivative",
     "max_pool_forward",
     "max_pool_index_dtype",
@@ -115,6 +138,9 @@ __all__ = [
     "softmax_forward",
     "standardize",
     "sum_squares",
+    "translate_images",
     "transpose",
+    "upsample_derivative",
+    "upsample_forward",
     "use_isa",
 ]

@@ -23,6 +23,17 @@
     X(conv2d_forward, nnk_conv)                     \
     X(conv2d_derivative, nnk_conv)                  \
     X(conv2d_gradient, nnk_conv)                    \
+    X(grouped_conv2d_forward, nnk_conv)             \
+    X(grouped_conv2d_derivative, nnk_conv)          \
+    X(grouped_conv2d_gradient, nnk_conv)            \
+    X(add_channel_bias, nnk_rows)                   \
+    X(upsample_forward, nnk_upsample)               \
+    X(upsample_derivative, nnk_upsample)            \
+    X(flip_images, nnk_augment)                     \
+    X(translate_images, nnk_augment)                \
+    X(l2_normalize, nnk_rows)                       \
+    X(centroid_update, nnk_centroids)               \
+    X(centroid_scores, nnk_centroids)               \
     X(max_pool_forward, nnk_pooling)                \
     X(max_pool_derivative, nnk_pooling)             \
     X(average_pool_forward, nnk_pooling)            \

@@ -6,6 +6,9 @@
 
 #include "plain/arrays.h"
 #include "plain/images.h"
+#include "plain/grouped_conv.h"
+#include "plain/resampling.h"
+#include "plain/centroids.h"
 #include "plain/learning.h"
 #include "plain/random.h"
 

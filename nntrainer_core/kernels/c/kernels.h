@@ -103,6 +103,33 @@ struct nnk_conv {
     const float *x, *dy, *filters, *bias;
     float *out, *dbias;
     void *scratch;
+    /* For grouped_conv2d alone. Its filters have channels / groups on their third axis, or if
+     * `by_channel`, filter_count / groups on their last. `bundled` divides `groups`. */
+    size_t groups, bundled;
+    int by_channel;
+};
+
+/* The small images are (batch, height, width, channels). For the derivative, x is dy. */
+struct nnk_upsample {
+    size_t threads, batch, height, width, channels, down, across;
+    int bilinear;
+    const float *x;
+    float *out;
+};
+
+/* Images are NCHW, and each has a pair: a value for its height, and one for its width. */
+struct nnk_augment {
+    size_t threads, batch, channels, height, width;
+    int vertical, horizontal;
+    const float *x, *pairs;
+    float *out;
+};
+
+/* x is (samples, width), means (classes, width), and labels and out (samples, classes). */
+struct nnk_centroids {
+    size_t threads, samples, classes, width;
+    const float *x, *labels;
+    float *means, *counts, *out;
 };
 
 /* An index counts the window's cells in row order, padding included, in 1, 2 or 4 bytes. */

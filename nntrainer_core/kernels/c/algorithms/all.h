@@ -16,6 +16,13 @@
 #include "conv.h"
 #include "conv_gradient.h"
 
+#include "depthwise.h"
+#include "depthwise_gradient.h"
+#include "grouped_conv.h"
+#include "upsample.h"
+#include "augment.h"
+#include "centroids.h"
+
 #include "activations.h"
 #include "batch_norm.h"
 #include "losses.h"

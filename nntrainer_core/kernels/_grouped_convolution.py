@@ -1,0 +1,184 @@
+"""Convolution in groups: the i-th part of the filters sees only the i-th part of the channels.
+
+Filters are (height, width, C / groups, F), or with `by_channel` (height, width, C, F / groups),
+which is how a transposed convolution has them. With as many groups as channels it is depthwise.
+Other narrow groups are computed a few at once, so a value that is not finite can spoil them all.
+"""
+
+import math
+from functools import lru_cache
+
+from nntrainer_core.errors import Error
+from nntrainer_core.kernels._call import NULL, Array, Call, Shape, check_sizes, check_threads
+from nntrainer_core.kernels._convolution import (
+    Phase,
+    conv2d_derivative,
+    conv2d_forward,
+    conv2d_gradient,
+    conv2d_scratch_bytes,
+)
+from nntrainer_core.kernels._window import Window, slide
+
+_LINE_BYTES = 64
+# A product that is narrower than this takes just as long.
+_BUNDLE_WIDTH = 16
+
+
+@lru_cache(maxsize=512, typed=True)
+def _describe(
+    phase: Phase, x_shape: Shape, filter_count: int, window: Window, groups: int, threads: int
+) -> tuple[dict[str, object], Shape, int]:
+    """The kernel's sizes, the shape of the output, and the scratch in bytes."""
+    name = f"grouped_conv2d_{phase}"
+    geometry, positions = slide(name, window, x_shape)
+    channels, taps, in_pixels = x_shape[3], math.prod(window.size), math.prod(x_shape[:3])
+    if not (
+        isinstance(groups, int)
+        and 1 <= groups <= min(channels, filter_count)
+        and channels % groups == filter_count % groups == 0
+    ):
+        raise Error(
+            f"{name}: groups is {groups!r}, but each group must have an equal part of the "
+            f"{channels} channels and of the {filter_count} filters"
+        )
+    if groups == channels:
+        # The image with its channels repeated, and each task's sums.
+        parts = [in_pixels * filter_count] * (filter_count > channels)
+        parts += [taps * filter_count] * threads * (phase == "gradient")
+        dense_bytes, bundled = 0, 1
+    else:
+        most = max(1, _BUNDLE_WIDTH * groups // max(channels, filter_count))
+        bundled = max(n for n in range(1, most + 1) if groups % n == 0)
+        own, count = channels // groups * bundled, filter_count // groups * bundled
+        parts = [in_pixels * own, math.prod(positions) * count, taps * own * count]
+        dense_bytes = conv2d_scratch_bytes(phase, (*x_shape[:3], own), count, window, threads)
+    scratch_bytes = dense_bytes + sum(4 * floats + 2 * _LINE_BYTES for floats in parts)
+    sizes = {"shape": geometry, "filter_count": filter_count, "groups": groups, "bundled": bundled}
+    return sizes, (*positions, filter_count), scratch_bytes
+
+
+def _filter_shape(
+    window: Window, channels: int, count: int, groups: int, by_channel: bool
+) -> Shape:
+    own = (channels, count // groups) if by_channel else (channels // groups, count)
+    return (*window.size, *own)
+
+
+def grouped_conv2d_scratch_bytes(
+    phase: Phase, x_shape: Shape, filter_count: int, window: Window, groups: int, threads: int
+) -> int:
+    """Enough for one phase on images of `x_shape`, or on any smaller batch of them."""
+    if groups == 1:
+        return conv2d_scratch_bytes(phase, x_shape, filter_count, window, threads)
+    name = "grouped_conv2d_scratch_bytes"
+    if phase not in ("forward", "derivative", "gradient"):
+        raise Error(f"{name}: phase is {phase!r}, but must be forward, derivative or gradient")
+    sizes = check_sizes(name, (*x_shape, filter_count), 5)
+    return _describe(phase, sizes[:4], sizes[4], window, groups, check_threads(name, threads))[2]
+
+
+def grouped_conv2d_forward(
+    x: Array,
+    filters: Array,
+    bias: Array | None,
+    out: Array,
+    window: Window,
+    groups: int,
+    scratch: Array,
+    *,
+    by_channel: bool = False,
+    threads: int = 1,
+) -> None:
+    """As `conv2d_forward`, with the sum over the channels of the filter's own group."""
+    if groups == 1:
+        conv2d_forward(x, filters, bias, out, window, scratch, threads=threads)
+        return
+    call = Call("grouped_conv2d_forward", threads)
+    shape, count = call.shape("x", x, 4), call.shape("out", out, 4)[3]
+    sizes, out_shape, needed = _describe("forward", shape, count, window, groups, threads)
+    filter_shape = _filter_shape(window, shape[3], count, groups, by_channel)
+    call.run(
+        call.function,
+        x=call.reads("x", x),
+        filters=call.reads("filters", filters, filter_shape),
+        bias=NULL if bias is None else call.reads("bias", bias, count),
+        out=call.writes("out", out, out_shape),
+        scratch=call.scratch(scratch, needed),
+        by_channel=bool(by_channel),
+        **sizes,
+    )
+
+
+def grouped_conv2d_derivative(
+    dy: Array,
+    filters: Array,
+    dx: Array,
+    window: Window,
+    groups: int,
+    scratch: Array,
+    *,
+    by_channel: bool = False,
+    threads: int = 1,
+) -> None:
+    """The derivative by the images. Cells that no window reads get zero."""
+    if groups == 1:
+        conv2d_derivative(dy, filters, dx, window, scratch, threads=threads)
+        return
+    call = Call("grouped_conv2d_derivative", threads)
+    shape, count = call.shape("dx", dx, 4), call.shape("dy", dy, 4)[3]
+    sizes, out_shape, needed = _describe("derivative", shape, count, window, groups, threads)
+    filter_shape = _filter_shape(window, shape[3], count, groups, by_channel)
+    call.run(
+        call.function,
+        dy=call.reads("dy", dy, out_shape),
+        filters=call.reads("filters", filters, filter_shape),
+        out=call.writes("dx", dx),
+        scratch=call.scratch(scratch, needed),
+        by_channel=bool(by_channel),
+        **sizes,
+    )
+
+
+def grouped_conv2d_gradient(
+    x: Array,
+    dy: Array,
+    dfilters: Array,
+    dbias: Array | None,
+    window: Window,
+    groups: int,
+    scratch: Array,
+    *,
+    by_channel: bool = False,
+    threads: int = 1,
+) -> None:
+    """The gradients of the filters and the bias, summed over the batch."""
+    if groups == 1:
+        conv2d_gradient(x, dy, dfilters, dbias, window, scratch, threads=threads)
+        return
+    call = Call("grouped_conv2d_gradient", threads)
+    shape, count = call.shape("x", x, 4), call.shape("dy", dy, 4)[3]
+    sizes, out_shape, needed = _describe("gradient", shape, count, window, groups, threads)
+    filter_shape = _filter_shape(window, shape[3], count, groups, by_channel)
+    call.run(
+        call.function,
+        x=call.reads("x", x),
+        dy=call.reads("dy", dy, out_shape),
+        out=call.writes("dfilters", dfilters, filter_shape),
+        dbias=NULL if dbias is None else call.writes("dbias", dbias, count),
+        scratch=call.scratch(scratch, needed),
+        by_channel=bool(by_channel),
+        **sizes,
+    )
+
+
+def add_channel_bias(bias: Array, images: Array, *, threads: int = 1) -> None:
+    """images[..., c] += bias[c]"""
+    call = Call("add_channel_bias", threads)
+    *others, width = call.shape("images", images)
+    call.run(
+        call.function,
+        x=call.reads("bias", bias, width),
+        out=call.writes("images", images),
+        rows=math.prod(others),
+        width=width,
+    )
