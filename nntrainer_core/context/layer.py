@@ -43,6 +43,8 @@ class Layer(Plugin):
 
     # True for a layer that learns from labels by itself. It has none in prediction.
     takes_labels: ClassVar[bool] = False
+    # True if freezing leaves it in training mode, so that its states still move.
+    learns_when_frozen: ClassVar[bool] = False
 
     def finalize(self, ctx: InitContext) -> None:
         """Give the output shapes and request tensors. By default the output is like the input.

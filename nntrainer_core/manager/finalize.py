@@ -64,7 +64,8 @@ def finalize(graph: Graph, *, batch_size: int, training: bool, threads: int) -> 
         rows = row_count(shapes) if node.layer.distribute else None
         # Freezing changes the mode only of a layer that has something to freeze: a frozen
         # batch normalization uses its moving statistics, while a dropout stays live.
-        for own_mode in dict.fromkeys([training and trainable, training]):
+        live = trainable or node.layer.learns_when_frozen
+        for own_mode in dict.fromkeys([training and live, training]):
             ctx = InitContext(
                 node.name,
                 list(map(folded, shapes)) if rows else shapes,

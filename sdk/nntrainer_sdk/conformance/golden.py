@@ -84,9 +84,10 @@ def golden(rig: GoldenRig) -> None:
     if not expected or not (inputs := rig.numbered("input")):
         raise Broken("the file needs input_0, and at least one expected array")
     samples = len(inputs[0])
-    labels = rig.numbered("label" if rig.is_loss else "output_grad")
-    if not labels and not any("grad" in key for key in expected):
-        labels = [np.zeros((samples, *port.shape.sample)) for port in rig.plan.ports.labels]
+    labels = rig.numbered("label") + ([] if rig.is_loss else rig.numbered("output_grad"))
+    if not any("grad" in key for key in expected):
+        left_out = rig.plan.ports.labels[len(labels) :]
+        labels += (np.zeros((samples, *port.shape.sample)) for port in left_out)
     setting = replace(TRAINING if rig.golden.training else INFERENCE, batch_size=samples)
     values = rig.run(setting, Data(inputs, labels))
 

@@ -80,7 +80,7 @@ def gradient(rig: LayerRig) -> None:
 @MATHEMATICS.add(
     "calc_derivative relying on work that calc_gradient did, which is skipped (write one backward "
     "instead), or a derivative for training used where ctx.training is false",
-    when=lambda rig: rig.weights,
+    when=lambda rig: rig.weights and not getattr(rig.case.cls, "learns_when_frozen", False),
 )
 def frozen(rig: LayerRig) -> None:
     """Frozen, the layer answers as in inference, changes no state, and has the right derivative."""

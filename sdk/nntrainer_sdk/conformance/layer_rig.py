@@ -67,7 +67,7 @@ class Hold(nn.Optimizer):
 
 @dataclass(frozen=True)
 class Data:
-    """For a layer, `labels` are the incoming derivatives of its outputs."""
+    """For a layer, `labels` are any of its own, then the incoming derivatives of its outputs."""
 
     inputs: list[nn.Array]
     labels: list[nn.Array]
@@ -217,6 +217,11 @@ class LayerRig(Rig):
         alone = nn.Model(self.layers(INFERENCE), app_context=self.case.app)
         return self.case.example.outputs or len(alone.outputs)
 
+    @cached_property
+    def label_count(self) -> int:
+        """How many labels the subject itself takes."""
+        return len(self.plan.ports.labels) - (0 if self.is_loss else self.output_count)
+
     def model(self, setting: Setting) -> nn.Model:
         layers = self.layers(setting)
         for i in range(0 if self.is_loss else self.output_count):
@@ -246,7 +251,7 @@ class LayerRig(Rig):
             inputs.append(values.astype(np.float32))
         labels = [self._labels(port, samples, rng) for port in self.plan.ports.labels]
         if example.prepare:
-            example.prepare(rng, inputs, labels if self.is_loss else [])
+            example.prepare(rng, inputs, labels[: self.label_count])
         return Data(inputs, labels)
 
     def run(
@@ -281,7 +286,8 @@ class LayerRig(Rig):
         """The weights of `forward`'s values in the sum whose gradient a step computes."""
         if self.is_loss:
             return np.ones(len(data.inputs[0]))
-        return np.concatenate([label.ravel() for label in data.labels], dtype=np.float64)
+        derivatives = data.labels[self.label_count :]
+        return np.concatenate([each.ravel() for each in derivatives], dtype=np.float64)
 
     def settings(self) -> list[Setting]:
         """Every situation that changes which methods run, or what they are given."""
