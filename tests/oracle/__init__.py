@@ -4,6 +4,7 @@ The reference is float64 NumPy, written from NNTrainer's documented behaviour. I
 from the product:
 
     layers, losses   one entry for each type: its mathematics, and how to draw its properties
+    images           the same for more convolutions, upsampling and preprocessing
     optimizers       the updates and learning rates
     network          a whole graph, forward and backward
     generator        random graphs, and what to do with each

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import pairwise
 
 from tests.oracle import network
+from tests.oracle.images import PREPROCESSING
 from tests.oracle.kinds import KINDS
 from tests.oracle.optimizers import OPTIMIZERS, SCHEDULERS
 from tests.oracle.trial import described
@@ -68,8 +69,10 @@ def _of_types(recipe, records):
     """A type counts where a derivative flows through it, unless it is where data enters."""
     steps = [step for record in records for step in record.plan.routes["train"].schedule.steps]
     derived = {s.node for s in steps if any(role == "input_grad" for role, _ in s.writes)}
-    nodes = [node for node in recipe.nodes if node.name in derived or node.type == "input"]
-    found = {name: any(node.type == name for node in nodes) for name in KINDS}
+    entries = ("input", *PREPROCESSING)
+    nodes = [node for node in recipe.nodes if node.name in derived or node.type in entries]
+    drawn = [name for name, kind in KINDS.items() if kind.frequency or name in entries]
+    found = {name: any(node.type == name for node in nodes) for name in drawn}
     for name, variants in VARIANTS.items():
         for key, values in variants.items():
             given = [node.properties.get(key) for node in nodes if node.type == name]

@@ -7,6 +7,7 @@ from random import Random
 import numpy as np
 
 from tests.oracle import network
+from tests.oracle.images import PREPROCESSING
 from tests.oracle.kinds import KINDS, MisfitError, Site
 from tests.oracle.layers import ACTIVATIONS
 from tests.oracle.network import Node
@@ -93,6 +94,9 @@ class Growth:
             shape = self.nodes[0].input_shape
         if self.chance(0.75):
             self.add("input", KINDS["input"].draw(self.random, shape), input_shape=shape)
+            if self.chance(0.2):
+                name = choice(PREPROCESSING)
+                self.add(name, KINDS[name].draw(self.random, shape), [(self.nodes[-1].name, 0)])
         else:
             self.add_layer(input_shape=shape)
         # No derivative is computed in front of the first weight, so that often comes early.

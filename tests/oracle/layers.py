@@ -70,20 +70,23 @@ def fully_connected(site, x, *, unit, **weighted):
     return x @ w + b, back
 
 
+def padding_sides(shape, size, stride, dilation, padding):
+    if padding != "same":
+        amounts = [0] if padding == "valid" else [int(p) for p in padding.split(",")]
+        return [p for p in amounts for _ in range(4 // len(amounts))]
+    sides = []
+    for n, k, s, d in zip(shape[2:], size, stride, dilation, strict=True):
+        total = max((math.ceil(n / s) - 1) * s + (k - 1) * d + 1 - n, 0)
+        sides += [total // 2, total - total // 2]
+    return sides
+
+
 class Windows:
     """The cells that a sliding window covers, as (cell, batch, channel, row, column)."""
 
     def __init__(self, shape, size, stride, dilation, padding):
         extents = [(k - 1) * d + 1 for k, d in zip(size, dilation, strict=True)]
-        if padding == "same":
-            sides = []
-            for n, s, e in zip(shape[2:], stride, extents, strict=True):
-                total = max((math.ceil(n / s) - 1) * s + e - n, 0)
-                sides += [total // 2, total - total // 2]
-        else:
-            amounts = [0] if padding == "valid" else [int(p) for p in padding.split(",")]
-            sides = [p for p in amounts for _ in range(4 // len(amounts))]
-        top, bottom, left, right = sides
+        top, bottom, left, right = padding_sides(shape, size, stride, dilation, padding)
         height, width = shape[2] + top + bottom, shape[3] + left + right
         if height < extents[0] or width < extents[1]:
             raise MisfitError
@@ -119,9 +122,27 @@ def draw_padding(random, limits):
     return sometimes(random, 0.85, padding=["same", "same", "valid", amounts, amounts])
 
 
+def draw_groups(random, channels):
+    if random.random() < 0.65:
+        return {"filters": random.choice([1, 2, 3, 5, 17, channels, channels])}
+    groups = random.choice([g for g in range(2, channels + 1) if channels % g == 0] or [1])
+    return {"groups": groups, "filters": groups * random.choice([1, 1, 2, 3])}
+
+
+def grouped_filter(site, filters, channels, size, *, groups=1, **weighted):
+    """Dense (filter, channel, tap) weights that are zero between groups, the bias, and the
+    function that takes such an array's entries within groups."""
+    shape = (filters, channels // groups, *size)
+    w, b = weight_and_bias(site, "filter", shape, filters, **weighted)
+    own = np.kron(np.eye(groups), np.ones((filters // groups, channels // groups))) > 0
+    dense = np.zeros((filters, channels, math.prod(size)))
+    dense[own] = w.reshape(-1, math.prod(size))
+    return dense, b, lambda array: array[own]
+
+
 def draw_conv2d(random, shape):
     return (
-        {"filters": random.choice([1, 2, 3, 5, 17, shape[0], shape[0]])}
+        draw_groups(random, shape[0])
         | {"kernel_size": random.choice([(1, 1), (3, 3), (3, 3), (2, 2), (1, 3), (3, 2), (4, 1)])}
         | sometimes(random, 0.25, stride=[(2, 2), (1, 2), (3, 1)], dilation=[(2, 2), (2, 1)])
         | draw_padding(random, (3, 3))
@@ -134,12 +155,12 @@ def conv2d(
     site, x, *, filters, kernel_size, stride=(1, 1), dilation=(1, 1), padding="valid", **weighted
 ):
     windows = Windows(x.shape, kernel_size, stride, dilation, padding)
-    shape = (filters, x.shape[1], *kernel_size)
-    w, b = weight_and_bias(site, "filter", shape, filters, **weighted)
-    cells, w = windows.gather(x), w.reshape(filters, x.shape[1], -1)
+    w, b, own_part = grouped_filter(site, filters, x.shape[1], kernel_size, **weighted)
+    cells = windows.gather(x)
 
     def back(dy):
-        site.grads = {"filter": np.einsum("kbchw,bfhw->fck", cells, dy), "bias": dy.sum((0, 2, 3))}
+        dense = np.einsum("kbchw,bfhw->fck", cells, dy)
+        site.grads = {"filter": own_part(dense), "bias": dy.sum((0, 2, 3))}
         return windows.scatter(np.einsum("fck,bfhw->kbchw", w, dy))
 
     return np.einsum("kbchw,fck->bfhw", cells, w) + b[:, None, None], back

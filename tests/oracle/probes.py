@@ -83,6 +83,15 @@ class Masks:
         run()
 
 
+class Draws(dict):
+    """By node: the random values by which a training step flips or shifts its samples."""
+
+    def __call__(self, view, run):
+        run()
+        if tensor := view.step.writes.get(("tensor", "draws")):
+            self[view.step.node] = view.array(tensor).copy()
+
+
 class Poison:
     """Before each step, fill every dead byte of the arena with 0xFF, which makes floats NaN.
 

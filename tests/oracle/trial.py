@@ -31,6 +31,7 @@ class Record:
     applied: dict = field(default_factory=dict)
     weights: dict = field(default_factory=dict)
     masks: dict = field(default_factory=dict)
+    draws: probes.Draws = field(default_factory=probes.Draws)
     plan: nn.Plan | None = None
 
 
@@ -94,7 +95,7 @@ def play(recipe, *, poison, **settings):
     for call in recipe.calls:
         record, gradients = Record(), probes.Gradients()
         masks = probes.Masks(dropout_rates(recipe))
-        with probes.watching(model, probes.Poison() if poison else masks, gradients):
+        with probes.watching(model, probes.Poison() if poison else masks, gradients, record.draws):
             if call.method == "set_trainable":
                 model.set_trainable(call.layer.upper(), call.trainable)
             else:
@@ -170,7 +171,7 @@ class Audit:
 
     def train_step(self, call, record):
         """Returns the names of the weights that may change."""
-        masks = self._valid_masks(record)
+        masks = self._valid_masks(record) | record.draws
         exact, *shaken = [
             self._run(call.inputs, call.labels, training=True, masks=masks, rounding=rounding)
             for rounding in (network.exact, *shakes())

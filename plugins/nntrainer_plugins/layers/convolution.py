@@ -1,17 +1,94 @@
+"""The three convolutions. All of them compute in NHWC, with the same three kernels."""
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.weighted import WeightedLayer
-from nntrainer_plugins.layers.window import MAX_EXTENT, PADDING_HELP, Padding, fit_window
+from nntrainer_plugins.layers.window import (
+    MAX_EXTENT,
+    PADDING_1D_HELP,
+    PADDING_HELP,
+    Padding,
+    Padding1D,
+    fit_transposed_window,
+    fit_window,
+)
 
 
-class Conv2D(WeightedLayer):
-    """Cross-correlation with zero padding: B:C:H:W to B:filters:H':W'.
-
-    On each axis, out = (in + padding - (kernel - 1) * dilation - 1) // stride + 1.
-    Weights: `filter` (filters, C, kernel height, kernel width), `bias` (filters).
-    """
+class Convolution(WeightedLayer):
+    """What they share. Each says how its window fits the input."""
 
     filters: int = nn.prop(at_least=1, help="Channels of the output.")
+    groups: int = nn.prop(
+        default=1,
+        at_least=1,
+        help="Cut the channels and the filters into this many parts, and join only like with like. "
+        "As many as the input has channels makes it depthwise.",
+    )
+
+    def validate(self) -> None:
+        if self.filters % self.groups:
+            raise nn.Error(
+                f"found {self.groups}, but it needs to divide the {self.filters} filters",
+                key="groups",
+            )
+
+    def _fit(self, shape: nn.Shape) -> tuple[kernels.Window, nn.Shape]:
+        raise NotImplementedError
+
+    def _request(self, ctx: nn.InitContext, order: tuple[int, ...]) -> nn.Shape:
+        """Everything but the scratch. Returns the output's shape."""
+        shape = ctx.input_shape
+        if shape.channel % self.groups:
+            raise nn.Error(
+                f"found {self.groups}, but it needs to divide the {shape.channel} channels of the "
+                f"input {shape}",
+                key="groups",
+            )
+        self._window, output = self._fit(shape)
+        ctx.set_output(output := output.replace(channel=self.filters))
+        logical = (self.filters, shape.channel // self.groups, *self._window.size)
+        self.request_weight(ctx, "filter", logical, order=order)
+        self.request_bias(ctx, self.filters)
+        ctx.declare(
+            layout="nhwc",
+            gradient_reads=["input"],
+            derivative_reads=["weights"],
+            independent_samples=True,
+        )
+        return output
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        # Stored as (height, width, C, filters), the filters are the GEMM's right-hand matrix.
+        self._request(ctx, order=(2, 3, 1, 0))
+        images = ctx.input_shape.physical("nhwc")
+        for phase in ("forward", "gradient", "derivative"):
+            size_bytes = kernels.grouped_conv2d_scratch_bytes(
+                phase, images, self.filters, self._window, self.groups, ctx.threads
+            )
+            ctx.request_scratch(size_bytes, phase)
+
+    def forward(self, ctx: nn.RunContext) -> None:
+        arrays = ctx.input, ctx.weights["filter"], ctx.weights.get("bias"), ctx.output
+        kernels.grouped_conv2d_forward(
+            *arrays, self._window, self.groups, ctx.scratch, threads=ctx.threads
+        )
+
+    def calc_gradient(self, ctx: nn.RunContext) -> None:
+        arrays = ctx.input, ctx.output_grad, ctx.grads["filter"], ctx.grads.get("bias")
+        kernels.grouped_conv2d_gradient(
+            *arrays, self._window, self.groups, ctx.scratch, threads=ctx.threads
+        )
+
+    def calc_derivative(self, ctx: nn.RunContext) -> None:
+        arrays = ctx.output_grad, ctx.weights["filter"], ctx.input_grad
+        kernels.grouped_conv2d_derivative(
+            *arrays, self._window, self.groups, ctx.scratch, threads=ctx.threads
+        )
+
+
+class PlanarConvolution(Convolution):
+    """The properties of a window with a height and a width."""
+
     kernel_size: tuple[int, int] = nn.prop(at_least=1, at_most=MAX_EXTENT, help="Height, width.")
     stride: tuple[int, int] = nn.prop(
         default=(1, 1), at_least=1, at_most=MAX_EXTENT, help="Cells from one window to the next."
@@ -20,6 +97,14 @@ class Conv2D(WeightedLayer):
         default=(1, 1), at_least=1, at_most=MAX_EXTENT, help="Cells from one tap to the next."
     )
     padding: Padding = nn.prop(default=Padding(), help=PADDING_HELP)
+
+
+class Conv2D(PlanarConvolution):
+    """Cross-correlation with zero padding: B:C:H:W to B:filters:H':W'.
+
+    On each axis, out = (in + padding - (kernel - 1) * dilation - 1) // stride + 1.
+    Weights: `filter` (filters, C / groups, kernel height, kernel width), `bias` (filters).
+    """
 
     examples = (
         nn.Example(filters=3, kernel_size=(3, 2), padding="same", input_shape="2:5:4"),
@@ -32,44 +117,107 @@ class Conv2D(WeightedLayer):
             disable_bias=True,
             input_shape="3:6:5",
         ),
+        nn.Example(filters=3, groups=3, kernel_size=3, stride=2, padding=1, input_shape="3:5:4"),
+        nn.Example(filters=6, groups=2, kernel_size=2, input_shape="4:3:3"),
     )
 
-    def finalize(self, ctx: nn.InitContext) -> None:
-        shape = ctx.input_shape
-        self._window, output = fit_window(
+    def _fit(self, shape: nn.Shape) -> tuple[kernels.Window, nn.Shape]:
+        return fit_window(
             shape, self.kernel_size, self.stride, self.dilation, self.padding, "kernel_size"
         )
-        ctx.set_output(output.replace(channel=self.filters))
-        # Stored as (height, width, C, filters), the filters are the GEMM's right-hand matrix.
-        logical = (self.filters, shape.channel, *self.kernel_size)
-        self.request_weight(ctx, "filter", logical, order=(2, 3, 1, 0))
-        self.request_bias(ctx, self.filters)
-        for phase in ("forward", "gradient", "derivative"):
-            size_bytes = kernels.conv2d_scratch_bytes(
-                phase, shape.physical("nhwc"), self.filters, self._window, ctx.threads
+
+
+class Conv1D(Convolution):
+    """Cross-correlation along the width, with zero padding: B:C:1:W to B:filters:1:W'.
+
+    W' = (W + padding - (kernel_size - 1) * dilation - 1) // stride + 1.
+    Weights: `filter` (filters, C / groups, 1, kernel_size), `bias` (filters). As in NNTrainer's
+    files, the bias is there even with `disable_bias`, unless `keep_bias` is false.
+    """
+
+    kernel_size: int = nn.prop(at_least=1, at_most=MAX_EXTENT, help="Taps of each filter.")
+    stride: int = nn.prop(
+        default=1, at_least=1, at_most=MAX_EXTENT, help="Cells from one window to the next."
+    )
+    dilation: int = nn.prop(
+        default=1, at_least=1, at_most=MAX_EXTENT, help="Cells from one tap to the next."
+    )
+    padding: Padding1D = nn.prop(default=Padding1D(), help=PADDING_1D_HELP)
+    keep_bias: bool = nn.prop(
+        default=True,
+        help="Ignore disable_bias, as NNTrainer does: its trained weights include the bias. "
+        "False lets disable_bias take effect.",
+    )
+
+    examples = (
+        nn.Example(filters=3, kernel_size=3, dilation=2, padding="causal", input_shape="2:1:7"),
+        nn.Example(filters=4, groups=2, kernel_size=2, stride=2, padding=1, input_shape="2:1:6"),
+    )
+
+    def request_bias(self, ctx: nn.InitContext, length: int, name: str = "bias") -> None:
+        if self.keep_bias or not self.disable_bias:
+            ctx.request_weight(name, (length,), init=self.bias_initializer, decay=self.bias_decay)
+
+    def _fit(self, shape: nn.Shape) -> tuple[kernels.Window, nn.Shape]:
+        if shape.height != 1:
+            raise nn.Error(
+                f"found the input {shape}, but conv1d needs a height of 1: channels:1:length",
+                key="input_layers" if self.input_layers else "input_shape",
             )
-            ctx.request_scratch(size_bytes, phase)
-        ctx.declare(
-            layout="nhwc",
-            gradient_reads=["input"],
-            derivative_reads=["weights"],
-            independent_samples=True,
+        size, stride, dilation = (1, self.kernel_size), (1, self.stride), (1, self.dilation)
+        return fit_window(shape, size, stride, dilation, self.padding, "kernel_size")
+
+
+class Conv2DTranspose(PlanarConvolution):
+    """The transpose of conv2d, which enlarges: B:C:H:W to B:filters:H':W'.
+
+    Input (c, y, x) times filter[f, c, r, q] is added at (f, y * stride + r * dilation - top, and
+    likewise for x). On each axis, out = (in - 1) * stride + (kernel - 1) * dilation + 1 - padding.
+    `same` takes the amounts that conv2d would for this input, so it need not give in * stride.
+    Weights: `filter` (filters, C / groups, kernel height, kernel width), `bias` (filters).
+    """
+
+    examples = (
+        nn.Example(
+            filters=3, kernel_size=(3, 2), stride=2, padding=(1, 0, 0, 1), input_shape="2:3:4"
+        ),
+        nn.Example(filters=6, groups=2, kernel_size=2, dilation=(2, 1), input_shape="4:2:3"),
+    )
+
+    def _fit(self, shape: nn.Shape) -> tuple[kernels.Window, nn.Shape]:
+        return fit_transposed_window(
+            shape, self.kernel_size, self.stride, self.dilation, self.padding
         )
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        # It is the derivative of a convolution from its output to its input, so forward and
+        # derivative change places, and so do channels and filters.
+        images = self._request(ctx, order=(2, 3, 0, 1)).physical("nhwc")
+        convolution = images, ctx.input_shape.channel, self._window, self.groups, ctx.threads
+        size_bytes = kernels.grouped_conv2d_scratch_bytes
+        ctx.request_scratch(size_bytes("derivative", *convolution), "forward")
+        ctx.request_scratch(size_bytes("gradient", *convolution), "gradient")
+        ctx.request_scratch(size_bytes("forward", *convolution), "derivative")
 
     def forward(self, ctx: nn.RunContext) -> None:
-        filters, bias = ctx.weights["filter"], ctx.weights.get("bias")
-        kernels.conv2d_forward(
-            ctx.input, filters, bias, ctx.output, self._window, ctx.scratch, threads=ctx.threads
+        arrays = ctx.input, ctx.weights["filter"], ctx.output
+        kernels.grouped_conv2d_derivative(
+            *arrays, self._window, self.groups, ctx.scratch, by_channel=True, threads=ctx.threads
         )
+        if not self.disable_bias:
+            kernels.add_channel_bias(ctx.weights["bias"], ctx.output, threads=ctx.threads)
 
     def calc_gradient(self, ctx: nn.RunContext) -> None:
-        dy, dfilters, dbias = ctx.output_grad, ctx.grads["filter"], ctx.grads.get("bias")
-        kernels.conv2d_gradient(
-            ctx.input, dy, dfilters, dbias, self._window, ctx.scratch, threads=ctx.threads
+        arrays = ctx.output_grad, ctx.input, ctx.grads["filter"], None
+        kernels.grouped_conv2d_gradient(
+            *arrays, self._window, self.groups, ctx.scratch, by_channel=True, threads=ctx.threads
         )
+        if not self.disable_bias:
+            pixels = ctx.output_grad.reshape(-1, self.filters)
+            kernels.column_sums(pixels, ctx.grads["bias"], threads=ctx.threads)
 
     def calc_derivative(self, ctx: nn.RunContext) -> None:
-        dy, filters = ctx.output_grad, ctx.weights["filter"]
-        kernels.conv2d_derivative(
-            dy, filters, ctx.input_grad, self._window, ctx.scratch, threads=ctx.threads
+        arrays = ctx.output_grad, ctx.weights["filter"], None, ctx.input_grad
+        kernels.grouped_conv2d_forward(
+            *arrays, self._window, self.groups, ctx.scratch, by_channel=True, threads=ctx.threads
         )
