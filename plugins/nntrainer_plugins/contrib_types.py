@@ -7,7 +7,7 @@ import nntrainer_core as nn
 
 DISTRIBUTION = "nntrainer-contrib-layers"
 TYPES = {
-    "nntrainer.layers": {"centering", "custom_pow", "residual_block"},
+    "nntrainer.layers": {"centering", "custom_pow", "residual_block", "squeeze_excite"},
     "nntrainer.losses": {"focal_loss", "mae_loss", "rnnt_loss"},
     "nntrainer.optimizers": {"lion"},
 }
