@@ -78,10 +78,10 @@ def test_a_loaded_model_predicts_the_same_and_goes_on_learning(tmp_path):
     assert loaded.epoch == 2
 
 
-def test_a_batch_with_nan_changes_nothing():
+def test_a_batch_that_overflows_a_mean_changes_nothing():
     model = classifier()
     with pytest.raises(nn.Error, match=r"\[knn\].*not finite"):
-        model.train_step(np.where(X[:4] > 3, np.nan, X[:4]), CLASSES[:4])
+        model.train_step(np.outer([3e38, -3e38], np.ones(5)), CLASSES[[0, 3]])
     assert not model.weights["knn/num_samples"].any()
 
 
