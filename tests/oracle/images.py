@@ -18,14 +18,14 @@ def draw_conv1d(random, shape):
     return (
         draw_groups(random, shape[0])
         | {"kernel_size": random.choice([1, 2, 3, 3, 5])}
-        | sometimes(random, 0.3, stride=[2, 3], dilation=[2, 3], keep_bias=[False])
+        | sometimes(random, 0.3, stride=[2, 3], dilation=[2, 3], keep_bias=[True])
         | sometimes(random, 0.85, padding=["same", "causal", "causal", "valid", "1", "2,0", "1,3"])
         | draw_weighted(random)
     )
 
 
 @kind(draw=draw_conv1d, frequency=2.5, shape=(4, 1, 16))
-def conv1d(site, x, *, kernel_size, stride=1, dilation=1, padding="valid", keep_bias=True, **rest):
+def conv1d(site, x, *, kernel_size, stride=1, dilation=1, padding="valid", keep_bias=False, **rest):
     if x.shape[2] != 1:
         raise MisfitError
     window = {"kernel_size": (1, kernel_size), "stride": (1, stride), "dilation": (1, dilation)}

@@ -14,6 +14,8 @@ from nntrainer_plugins.formats.ini_keys import (
     declared_by,
     edited,
     is_layer,
+    with_bias_as_read,
+    with_bias_as_written,
     without_foreign_keys,
     without_unused_own_keys,
 )
@@ -63,12 +65,15 @@ class Ini(nn.Format):
         _separate_scheduler(sections, self.app, self.overrides)
         respelled = [respell(each, self.app) for each in (*sections.values(), *layers)]
         return [
-            without_foreign_keys(section, self.app)
+            without_foreign_keys(with_bias_as_read(section), self.app)
             for section in translate(respelled, dialect, self.overrides)
         ]
 
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
-        text = ini_syntax.render(without_unused_own_keys(s, self.app) for s in snapshot.sections)
+        text = ini_syntax.render(
+            without_unused_own_keys(s, self.app)
+            for s in map(with_bias_as_written, snapshot.sections)
+        )
         data = text.encode("utf-8", "surrogateescape")
         if len(data) > MAX_BYTES:
             raise nn.Error(f"it would take {len(data):,} bytes, but the limit is {MAX_BYTES:,}")

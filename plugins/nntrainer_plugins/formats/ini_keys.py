@@ -56,7 +56,7 @@ _RESERVED: dict[str, tuple[type[nn.Plugin] | None, Mapping[str, _Rule]]] = {
 # NNTrainer would refuse these, though their defaults ask for what it does anyway.
 _OWN_KEYS = {
     *("seed", "planner", "drop_last", "warmup_steps", "restart", "label_smoothing"),
-    *("unit_variance", "groups", "keep_bias", "keep_means", "causal_mask"),
+    *("unit_variance", "groups", "keep_means", "causal_mask"),
     *("indices", "gate_order", "full_reverse_state"),
 }
 
@@ -137,3 +137,18 @@ def without_unused_own_keys(section: nn.Section, app: nn.AppContext) -> nn.Secti
             k for k in own & declared.keys() if declared[k].default_text == section.values[k]
         )
     return edited(section, dict.fromkeys(unused))
+
+
+def with_bias_as_read(section: nn.Section) -> nn.Section:
+    """NNTrainer's conv1d ignores `disable_bias`, so in its text that key alone keeps the bias."""
+    if type_of(section) == "conv1d" and "disable_bias" in section.values:
+        return edited(section, {"keep_bias": section.values.get("keep_bias", "true")})
+    return section
+
+
+def with_bias_as_written(section: nn.Section) -> nn.Section:
+    if type_of(section) != "conv1d":
+        return section
+    values = section.values
+    dropped = values.get("disable_bias") == "true" and values.get("keep_bias") != "true"
+    return edited(section, {"keep_bias": "false" if dropped else None})

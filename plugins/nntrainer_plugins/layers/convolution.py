@@ -131,8 +131,7 @@ class Conv1D(Convolution):
     """Cross-correlation along the width, with zero padding: B:C:1:W to B:filters:1:W'.
 
     W' = (W + padding - (kernel_size - 1) * dilation - 1) // stride + 1.
-    Weights: `filter` (filters, C / groups, 1, kernel_size), `bias` (filters). As in NNTrainer's
-    files, the bias is there even with `disable_bias`, unless `keep_bias` is false.
+    Weights: `filter` (filters, C / groups, 1, kernel_size), `bias` (filters).
     """
 
     kernel_size: int = nn.prop(at_least=1, at_most=MAX_EXTENT, help="Taps of each filter.")
@@ -144,9 +143,9 @@ class Conv1D(Convolution):
     )
     padding: Padding1D = nn.prop(default=Padding1D(), help=PADDING_1D_HELP)
     keep_bias: bool = nn.prop(
-        default=True,
+        default=False,
         help="Ignore disable_bias, as NNTrainer does: its trained weights include the bias. "
-        "False lets disable_bias take effect.",
+        "In an INI file, which may be NNTrainer's, the default is true.",
     )
 
     examples = (

@@ -75,3 +75,15 @@ def test_a_layer_with_an_adapter_has_state_for_its_fixed_weights_too(write):
     model.load_weights(path)
     model.save(path)
     assert path.read_bytes() == weights + b"adam" + bytes(8 * fixed) + state + bytes(8)
+
+
+def test_disable_bias_on_conv1d_means_in_a_file_what_it_does_in_nntrainer(tmp_path):
+    path = tmp_path / "m.ini"
+    conv = nn.layer("conv1d", name="c", input_shape=4, filters=1, kernel_size=2, disable_bias=True)
+    nn.Model([conv]).save(path)
+    assert list(nn.Model.load(path).weights) == ["c/filter"]
+    path.write_text(path.read_text().replace("keep_bias = false", ""))
+    theirs = nn.Model.load(path)
+    assert list(theirs.weights) == ["c/filter", "c/bias"]
+    theirs.save(path)
+    assert "keep_bias" not in path.read_text()

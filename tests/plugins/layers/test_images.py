@@ -27,7 +27,7 @@ def test_refusals(type_name, properties, message):
         nn.Model([nn.layer(type_name, **given)]).plan()
 
 
-@pytest.mark.parametrize(("given", "last"), [({}, "it/bias"), ({"keep_bias": False}, "it/filter")])
+@pytest.mark.parametrize(("given", "last"), [({"keep_bias": True}, "it/bias"), ({}, "it/filter")])
 def test_conv1d_keeps_its_bias_unless_told_twice(given, last):
     properties = {"filters": 1, "kernel_size": 2, "input_shape": 5, "disable_bias": True}
     assert (
