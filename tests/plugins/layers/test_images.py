@@ -28,7 +28,7 @@ def test_refusals(type_name, properties, message):
 
 
 @pytest.mark.parametrize(("given", "last"), [({"keep_bias": True}, "it/bias"), ({}, "it/filter")])
-def test_conv1d_keeps_its_bias_unless_told_twice(given, last):
+def test_conv1d_can_keep_a_disabled_bias(given, last):
     properties = {"filters": 1, "kernel_size": 2, "input_shape": 5, "disable_bias": True}
     assert (
         list(nn.Model([nn.layer("conv1d", name="it", **properties, **given)]).weights)[-1] == last
