@@ -8,6 +8,7 @@ runs. For one instruction set and one `threads`, a call gives the same bits ever
 
 from nntrainer_core.kernels._activations import (
     ACTIVATIONS,
+    ELEMENTWISE,
     activation_derivative,
     activation_forward,
     softmax_derivative,
@@ -52,6 +53,7 @@ from nntrainer_core.kernels._machine import (
     isa,
     use_isa,
 )
+from nntrainer_core.kernels._matmul import matmul, matmul_scratch_bytes
 from nntrainer_core.kernels._matrices import column_sums, gemm, gemm_scratch_bytes, transpose
 from nntrainer_core.kernels._optimizers import adam_update, sgd_update
 from nntrainer_core.kernels._pooling import (
@@ -63,10 +65,13 @@ from nntrainer_core.kernels._pooling import (
     max_pool_index_dtype,
 )
 from nntrainer_core.kernels._random import dropout, random_normal, random_uniform, shuffled_indices
+from nntrainer_core.kernels._strided import strided_combine, strided_copy, strided_sum
+from nntrainer_core.kernels._take import take_derivative, take_forward
 from nntrainer_core.kernels._window import Window
 
 __all__ = [
     "ACTIVATIONS",
+    "ELEMENTWISE",
     "MAX_THREADS",
     "Window",
     "activation_derivative",
@@ -99,6 +104,8 @@ __all__ = [
     "gemm_scratch_bytes",
     "global_max_derivative",
     "isa",
+    "matmul",
+    "matmul_scratch_bytes",
     "max_pool_derivative",
     "max_pool_forward",
     "max_pool_index_dtype",
@@ -114,7 +121,12 @@ __all__ = [
     "softmax_derivative",
     "softmax_forward",
     "standardize",
+    "strided_combine",
+    "strided_copy",
+    "strided_sum",
     "sum_squares",
+    "take_derivative",
+    "take_forward",
     "transpose",
     "use_isa",
 ]

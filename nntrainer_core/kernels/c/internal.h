@@ -19,6 +19,11 @@
     X(standardize, nnk_rows)                        \
     X(column_sums, nnk_rows)                        \
     X(transpose, nnk_transpose)                     \
+    X(matmul, nnk_matmul)                           \
+    X(strided_combine, nnk_strided)                 \
+    X(strided_sum, nnk_strided)                     \
+    X(take_forward, nnk_take)                       \
+    X(take_derivative, nnk_take)                    \
     X(gemm, nnk_gemm)                               \
     X(conv2d_forward, nnk_conv)                     \
     X(conv2d_derivative, nnk_conv)                  \

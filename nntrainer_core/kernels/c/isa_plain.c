@@ -5,6 +5,8 @@
 #include "counters.h"
 
 #include "plain/arrays.h"
+#include "plain/strided.h"
+#include "plain/unary.h"
 #include "plain/images.h"
 #include "plain/learning.h"
 #include "plain/random.h"

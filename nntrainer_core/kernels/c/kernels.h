@@ -41,14 +41,19 @@ struct nnk_elementwise {
     float alpha, beta;
 };
 
-enum nnk_activation_kind { NNK_RELU, NNK_SIGMOID, NNK_TANH };
+enum nnk_activation_kind {
+    NNK_RELU, NNK_SIGMOID, NNK_TANH, NNK_RELU6, NNK_LEAKY_RELU, NNK_ELU, NNK_SELU, NNK_SOFTPLUS,
+    NNK_HARD_SIGMOID, NNK_HARD_SWISH, NNK_SWISH, NNK_MISH, NNK_GELU, NNK_TANH_GELU,
+    NNK_SIGMOID_GELU, NNK_NEGATIVE, NNK_SQRT, NNK_SIN, NNK_COS, NNK_TAN, NNK_POW, NNK_ROUND_TO_HALF
+};
 
-/* Forward, x is the input. For the derivative it is the forward pass's output. */
+/* Forward, x is the input. For the derivative it is the output or the input, as the kind needs. */
 struct nnk_activation {
     size_t threads, count;
     enum nnk_activation_kind kind;
     const float *x, *dy;
     float *out;
+    float exponent;
 };
 
 /* softmax and its derivative (x is then the output), standardize and column_sums. */
@@ -79,6 +84,43 @@ struct nnk_gemm {
     float *out;
     int accumulate;
     void *scratch;
+};
+
+/* `count` products like the first, of dense matrices that follow each other in memory. */
+struct nnk_matmul {
+    size_t threads, count, task_scratch_bytes;
+    struct nnk_gemm first;
+};
+
+enum { NNK_AXES = 4 };
+
+/* Each axis's length, and its step in floats in three arrays. A step of 0 repeats a value. */
+struct nnk_grid {
+    size_t size[NNK_AXES], a[NNK_AXES], b[NNK_AXES], out[NNK_AXES];
+};
+
+enum nnk_operation { NNK_FIRST, NNK_ADD, NNK_SUBTRACT, NNK_MULTIPLY, NNK_DIVIDE };
+
+/* At each place of `kept`, out = factor (a op b). strided_sum adds that up over `summed`. */
+struct nnk_strided {
+    size_t threads;
+    enum nnk_operation operation;
+    struct nnk_grid kept, summed;
+    const float *a, *b;
+    float *out;
+    float factor;
+};
+
+/* The grid is that of the values taken, with the steps of the whole array (0 on the indexed axis)
+ * in `a` and of the index in `b`. Forward, x is the whole array; for the derivative, out is.
+ * valid_count gets the number of indices before the first that is not in [0, length), and nothing
+ * else is written if there is such a one. */
+struct nnk_take {
+    size_t threads, length, axis_step, index_count;
+    struct nnk_grid grid;
+    const float *x, *index;
+    float *out;
+    size_t *valid_count;
 };
 
 /* A window sliding along one axis: `in` cells give `out` positions, after `before` of padding. */

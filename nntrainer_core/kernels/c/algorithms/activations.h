@@ -1,27 +1,20 @@
-/* Activations. Each derivative is taken from the output, so the input need not be kept. */
+/* The functions of unary.h on whole arrays, and the softmax. */
 
-INLINE floats activate(enum nnk_activation_kind kind, floats x) {
-    switch (kind) {
-    case NNK_RELU: return keep(~(x <= 0.0f), x); /* Not x > 0, which would turn NaN into 0. */
-    case NNK_SIGMOID: return sigmoid(x);
-    case NNK_TANH: return hyperbolic_tangent(x);
+INLINE void activate_each(enum nnk_activation_kind kind, struct nnk_activation a, size_t begin,
+                          size_t end) {
+    for (size_t i = begin; i < end; i += LANES) {
+        floats x = load_up_to(a.x + i, end - i);
+        store_up_to(a.out + i, unary_value(kind, x, a.exponent), end - i);
     }
-    return x;
 }
 
-INLINE floats chain(enum nnk_activation_kind kind, floats y, floats dy) {
-    switch (kind) {
-    case NNK_RELU: return keep(~(y <= 0.0f), dy);
-    case NNK_SIGMOID: return dy * y * (1.0f - y);
-    case NNK_TANH: return dy * (1.0f - y) * (1.0f + y);
-    }
-    return dy;
-}
-
+/* Relu is cheaper than choosing among the kinds, so it has a loop of its own. */
 static void activate_range(const void *arguments, size_t begin, size_t end) {
-    const struct nnk_activation a = *(const struct nnk_activation *)arguments;
-    for (size_t i = begin; i < end; i += LANES)
-        store_up_to(a.out + i, activate(a.kind, load_up_to(a.x + i, end - i)), end - i);
+    const struct nnk_activation *a = arguments;
+    if (a->kind == NNK_RELU)
+        activate_each(NNK_RELU, *a, begin, end);
+    else
+        activate_each(a->kind, *a, begin, end);
 }
 
 static void activation_forward(const void *arguments) {
@@ -29,17 +22,25 @@ static void activation_forward(const void *arguments) {
     nnk_parallel_for(activate_range, a, a->count, a->kind == NNK_RELU ? 1 : 4, a->threads);
 }
 
-static void chain_range(const void *arguments, size_t begin, size_t end) {
-    const struct nnk_activation a = *(const struct nnk_activation *)arguments;
+INLINE void chain_each(enum nnk_activation_kind kind, struct nnk_activation a, size_t begin,
+                       size_t end) {
     for (size_t i = begin; i < end; i += LANES) {
-        floats y = load_up_to(a.x + i, end - i), dy = load_up_to(a.dy + i, end - i);
-        store_up_to(a.out + i, chain(a.kind, y, dy), end - i);
+        floats v = load_up_to(a.x + i, end - i), dy = load_up_to(a.dy + i, end - i);
+        store_up_to(a.out + i, unary_chain(kind, v, dy, a.exponent), end - i);
     }
+}
+
+static void chain_range(const void *arguments, size_t begin, size_t end) {
+    const struct nnk_activation *a = arguments;
+    if (a->kind == NNK_RELU)
+        chain_each(NNK_RELU, *a, begin, end);
+    else
+        chain_each(a->kind, *a, begin, end);
 }
 
 static void activation_derivative(const void *arguments) {
     const struct nnk_activation *a = arguments;
-    nnk_parallel_for(chain_range, a, a->count, 1, a->threads);
+    nnk_parallel_for(chain_range, a, a->count, a->kind <= NNK_TANH ? 1 : 4, a->threads);
 }
 
 /* Returns the sum of e^(x - shift) over a row, and stores the terms unless out is NULL. */

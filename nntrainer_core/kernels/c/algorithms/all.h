@@ -7,11 +7,14 @@
 
 #include "elementwise.h"
 #include "reductions.h"
+#include "strided.h"
 #include "transpose.h"
+#include "unary.h"
 
 #include "tile.h"
 #include "product.h"
 #include "gemm.h"
+#include "matmul.h"
 #include "patches.h"
 #include "conv.h"
 #include "conv_gradient.h"

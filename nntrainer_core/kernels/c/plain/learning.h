@@ -1,4 +1,4 @@
-/* Plain twins: normalization, activations, losses and updates. */
+/* Plain twins: normalization, softmax, losses and updates. */
 
 /* Where value number i of a channel is. */
 static size_t member(const struct nnk_batch_norm *a, size_t channel, size_t i) {
@@ -55,31 +55,6 @@ static void batch_norm_frozen_derivative(const void *arguments) {
     for (size_t c = 0; c < a->channels; c++)
         for (size_t i = 0; i < a->outer * a->inner; i++)
             a->out[member(a, c, i)] = (float)(a->dy[member(a, c, i)] / std(a, c) * a->gamma[c]);
-}
-
-static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
-
-static void activation_forward(const void *arguments) {
-    const struct nnk_activation *a = arguments;
-    for (size_t i = 0; i < a->count; i++) {
-        switch (a->kind) {
-        case NNK_RELU: a->out[i] = a->x[i] <= 0 ? 0 : a->x[i]; break;
-        case NNK_SIGMOID: a->out[i] = (float)sigmoid(a->x[i]); break;
-        case NNK_TANH: a->out[i] = (float)tanh(a->x[i]); break;
-        }
-    }
-}
-
-static void activation_derivative(const void *arguments) {
-    const struct nnk_activation *a = arguments;
-    for (size_t i = 0; i < a->count; i++) {
-        double y = a->x[i];
-        switch (a->kind) {
-        case NNK_RELU: a->out[i] = y <= 0 ? 0 : a->dy[i]; break;
-        case NNK_SIGMOID: a->out[i] = (float)(a->dy[i] * y * (1 - y)); break;
-        case NNK_TANH: a->out[i] = (float)(a->dy[i] * (1 - y * y)); break;
-        }
-    }
 }
 
 /* ln softmax(x)[i] = x[i] - top - log_sum. The two are kept apart since top may be 1e30. */
