@@ -28,6 +28,9 @@ def _of_graph(recipe):
         "fan-out": max(reads.values()) > 1,
         "a tensor added to itself": any(len(set(inputs)) < len(inputs) for inputs in sums),
         "a sum of three different tensors": any(len(set(inputs)) > 2 for inputs in sums),
+        "inputs of different shapes": any(
+            len({recipe.shapes[source] for source in node.inputs}) > 1 for node in recipe.nodes
+        ),
         "several inputs": sum(not node.inputs for node in nodes) > 1,
         "data entering at another layer": any(n.input_shape and n.type != "input" for n in nodes),
         "several losses": sum(node.is_loss for node in ends) > 1,
@@ -53,6 +56,9 @@ def _of_graph(recipe):
     }
 
 
+# Types that no derivative flows through.
+SOURCES = ("input", "weight")
+
 # Choices that send a type down another path.
 VARIANTS = {
     "input": {"normalization": [True], "standardization": [True]},
@@ -68,7 +74,7 @@ def _of_types(recipe, records):
     """A type counts where a derivative flows through it, unless it is where data enters."""
     steps = [step for record in records for step in record.plan.routes["train"].schedule.steps]
     derived = {s.node for s in steps if any(role == "input_grad" for role, _ in s.writes)}
-    nodes = [node for node in recipe.nodes if node.name in derived or node.type == "input"]
+    nodes = [node for node in recipe.nodes if node.name in derived or node.type in SOURCES]
     found = {name: any(node.type == name for node in nodes) for name in KINDS}
     for name, variants in VARIANTS.items():
         for key, values in variants.items():

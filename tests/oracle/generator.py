@@ -1,5 +1,6 @@
 """Random graphs, each with its weights, its settings and a short life of calls."""
 
+import copy
 import math
 from dataclasses import dataclass
 from random import Random
@@ -7,13 +8,17 @@ from random import Random
 import numpy as np
 
 from tests.oracle import network
-from tests.oracle.kinds import KINDS, MisfitError, Site
+from tests.oracle.kinds import KINDS, Indices, MisfitError, Site, draw_indices
 from tests.oracle.layers import ACTIVATIONS
 from tests.oracle.network import Node
 from tests.oracle.optimizers import OPTIMIZERS, SCHEDULERS
 
 LAYERS = [name for name, kind in KINDS.items() if not kind.labels]
 LOSSES = [name for name, kind in KINDS.items() if kind.labels]
+# Each graph is built around one of these in turn, so that a rare type is not left to chance.
+FEATURED = [name for name in LAYERS if KINDS[name].frequency]
+WEIGHTED = ["conv2d", "fully_connected"]
+MODAL = ["batch_normalization", "dropout", "tracker"]
 
 # Room for several vectors and a remainder on any axis, yet quick in the reference.
 MAX_SAMPLE_SIZE = 600
@@ -48,6 +53,7 @@ class Recipe:
     scheduler: tuple
     settings: dict
     calls: list
+    shapes: dict
 
     def __str__(self):
         by_name = {node.name: node for node in self.nodes}
@@ -64,6 +70,7 @@ class Growth:
         self.random, self.rng = Random(seed), np.random.default_rng(seed)
         self.nodes, self.weights = [], {}
         self.shapes = {}  # one sample's, for each (name, output)
+        self.index_counts = {}  # for each source of indices, how many there are to choose from
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -74,7 +81,9 @@ class Growth:
         if not node.is_loss:
             shapes = [self.shapes[source] for source in inputs] or [input_shape]
             site = Site(name, {}, training=False, rng=self.rng)
-            ys, _ = KINDS[type_name].run(site, *(np.zeros((1, *s)) for s in shapes), **properties)
+            zeros = [np.zeros((1, *shape)) for shape in shapes]
+            with np.errstate(all="ignore"):  # zero is not in every domain, and only shapes matter
+                ys, _ = KINDS[type_name].run(site, *zeros, **properties)
             ys = network.listed(ys)
             if any(y.size > MAX_SAMPLE_SIZE for y in ys):
                 raise MisfitError
@@ -83,10 +92,22 @@ class Growth:
                 self.shapes[name, 0] = (1, 1, ys[0].size)
             self.weights |= site.values
         self.nodes.append(node)
+        return name, 0
+
+    def attempt(self, grow, *arguments):
+        """Whether `grow` succeeded. If it did not, whatever it added is gone."""
+        parts = ("nodes", "weights", "shapes", "index_counts")
+        before = {part: copy.copy(getattr(self, part)) for part in parts}
+        try:
+            grow(*arguments)
+        except MisfitError:
+            vars(self).update(before)
+            return False
+        return True
 
     def add_source(self):
         choice = self.random.choice
-        shape = choice([1, 2, 3, 4]), choice([1, 3, 4, 6]), choice([2, 3, 5, 8])
+        shape = choice([1, 2, 3, 4, 6]), choice([1, 3, 4, 6]), choice([2, 3, 5, 8])
         if self.chance(0.2):
             shape = 1, 1, choice([3, 6, 19])
         if self.nodes and self.chance(0.6):
@@ -97,32 +118,69 @@ class Growth:
             self.add_layer(input_shape=shape)
         # No derivative is computed in front of the first weight, so that often comes early.
         if self.chance(0.5):
-            self.add_layer(types=["conv2d", "fully_connected"])
+            self.add_layer(types=WEIGHTED)
 
     def add_layer(self, input_shape=None, types=LAYERS):
-        random = self.random
         while True:
-            (type_name,) = random.choices(types, [KINDS[name].frequency for name in types])
-            count = random.choice(KINDS[type_name].inputs)
-            if input_shape and (count > 1 or type_name == "activation"):
-                continue
-            inputs = [] if input_shape else self.pick_inputs(count)
-            properties = KINDS[type_name].draw(random, input_shape or self.shapes[inputs[0]])
-            shorthand = {"flatten": self.chance(0.07)}
-            if "activation" not in properties and self.chance(0.25):
-                shorthand["activation"] = random.choice(ACTIVATIONS)
-            try:
-                return self.add(type_name, properties, inputs, input_shape, **shorthand)
-            except MisfitError:
-                continue
+            (type_name,) = self.random.choices(types, [KINDS[name].frequency for name in types])
+            first = None if input_shape else self.pick_value()
+            if self.attempt(self.add_drawn, type_name, first, input_shape):
+                return
 
-    def pick_inputs(self, count):
+    def add_featured(self, type_name):
+        """Behind a weight, so that its derivative is needed, and on a new source if need be."""
+
+        def grow(with_source):
+            if with_source:
+                self.add_source()
+            self.add_layer(types=WEIGHTED)
+            self.add_drawn(type_name, (self.nodes[-1].name, 0))
+
+        for tries in range(100):
+            if self.attempt(grow, tries >= 5):
+                return
+
+    def add_drawn(self, type_name, first, input_shape=None):
+        """A layer that reads `first` and whatever else it needs, or at which data enters."""
+        kind, random = KINDS[type_name], self.random
+        shape = input_shape or self.shapes[first]
+        properties = kind.draw(random, shape)
+        shapes = kind.input_shapes(random, shape, properties)
+        if input_shape and (len(shapes) > 1 or kind.domains or type_name == "activation"):
+            raise MisfitError
+        inputs = []
+        for i, own in enumerate(() if input_shape else shapes):
+            domain = kind.domains.get(i, ())
+            if isinstance(domain, Indices):
+                value = self.add("input", {}, input_shape=own)
+                self.index_counts[value[0]] = domain.count(shape, properties)
+            else:
+                value = self.value_shaped(own) if i else first
+                for name in domain:
+                    value = self.add("activation", {"activation": name}, [value])
+            inputs.append(value)
+        if len(set(shapes)) == 1 and not kind.domains:
+            random.shuffle(inputs)
+        shorthand = {"flatten": self.chance(0.07)}
+        if "activation" not in properties and self.chance(0.25):
+            shorthand["activation"] = random.choice(ACTIVATIONS)
+        self.add(type_name, properties, inputs, input_shape, **shorthand)
+
+    def pick_value(self):
         """Mostly the newest value, which makes chains; otherwise any, which makes branches."""
         newest = [value for value in self.shapes if value[0] == self.nodes[-1].name]
-        first = self.random.choice(newest if self.chance(0.75) else list(self.shapes))
-        alike = [value for value, shape in self.shapes.items() if shape == self.shapes[first]]
-        inputs = [first, *self.random.choices(alike, k=count - 1)]
-        return self.random.sample(inputs, count)
+        return self.random.choice(newest if self.chance(0.75) else list(self.shapes))
+
+    def value_shaped(self, shape):
+        """One that is there, or else a new source, which mostly needs a derivative."""
+        if alike := [value for value, own in self.shapes.items() if own == shape]:
+            return self.random.choice(alike)
+        source = self.add("input", {}, input_shape=shape)
+        if self.chance(0.2):
+            return source
+        if self.chance(0.5):
+            return self.add("conv2d", {"filters": shape[0], "kernel_size": (1, 1)}, [source])
+        return self.add("fully_connected", {"unit": shape[2]}, [source])
 
     def open_ends(self):
         nodes = network.ends(network.written_out(self.nodes))
@@ -135,7 +193,7 @@ class Growth:
         for i, end in enumerate(reversed(self.open_ends())):
             if loss == "cross" or (loss and self.chance(0.3)):
                 last = random.choice(["softmax", "sigmoid"])
-                if self.chance(0.5):
+                if self.chance(0.5) or 2 * math.prod(self.shapes[end][:2]) > MAX_SAMPLE_SIZE:
                     self.add("activation", {"activation": last}, [end])
                 else:
                     self.add("fully_connected", {"unit": 1 + (i == 0)}, [end], activation=last)
@@ -151,11 +209,13 @@ class Growth:
 
     def frozen_stretch(self):
         names = [node.name for node in self.nodes if not node.is_loss]
+        # Freezing matters most to the layers that act differently in training.
+        modal = [node.name for node in self.nodes if node.type in MODAL and self.chance(0.25)]
         if self.chance(0.5):
-            return frozenset()
+            return frozenset(modal)
         start = 0 if self.chance(0.4) else self.random.randrange(len(names))
         stretch = names[start : start + self.random.randint(1, math.ceil(len(names) / 2))]
-        return frozenset([*stretch, self.random.choice(names)])
+        return frozenset([*modal, *stretch, self.random.choice(names)])
 
     def calls(self, loss, frozen, batch_size):
         nodes = network.written_out(self.nodes, loss)
@@ -166,6 +226,8 @@ class Growth:
 
         def with_data(method, samples):
             inputs = {n: self.rng.normal(size=(samples, *s)) for n, s in sources.items()}
+            for name, count in self.index_counts.items():
+                inputs[name] = draw_indices(self.rng, count, inputs[name].shape)
             labels = {n: draws[n](self.rng, (samples, *s)) for n, s in label_shapes.items()}
             single = [{n: a.astype(np.float32) for n, a in d.items()} for d in (inputs, labels)]
             return Call(method, *single)
@@ -192,7 +254,10 @@ def generate(seed):
     random = growth.random
     for _ in range(random.choice([1, 1, 1, 2, 3])):
         growth.add_source()
-    for _ in range(random.randint(2, 12)):
+    for _ in range(random.randint(0, 5)):
+        growth.add_layer()
+    growth.add_featured(FEATURED[seed % len(FEATURED)])
+    for _ in range(random.randint(0, 5)):
         growth.add_layer()
     loss = growth.add_losses()
     frozen = growth.frozen_stretch()
@@ -216,4 +281,5 @@ def generate(seed):
         one_of(SCHEDULERS),
         settings,
         growth.calls(loss, frozen, settings["batch_size"]),
+        growth.shapes,
     )

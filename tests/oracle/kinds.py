@@ -11,6 +11,23 @@ class MisfitError(Exception):
     """The drawn properties do not suit the input's shape, so the generator draws again."""
 
 
+# Domains: the activations that bring any value into one.
+SMALL = ("tanh",)  # within 1 of 0
+POSITIVE = ("tanh", "sigmoid")  # from 0.26 to 0.74
+
+
+@dataclass(frozen=True)
+class Indices:
+    """The domain of an input that holds numbers below `count(first input's shape, properties)`."""
+
+    count: Callable[[tuple, dict], int]
+
+
+def draw_indices(rng, count, shape):
+    """Halfway between whole numbers, so that no rounding moves one to its neighbour."""
+    return rng.integers(count, size=shape) + 0.5
+
+
 @dataclass(frozen=True)
 class Kind:
     """One type of layer or loss.
@@ -19,9 +36,13 @@ class Kind:
                fills `site.grads` and returns the input derivatives. A lone array may stand for a
                list of one. A loss is (x, label) -> (loss, derivative, prediction).
     draw       (random, one sample's shape) -> properties
-    inputs     the numbers of inputs to choose from; they all have one shape
+    inputs     the numbers of inputs to choose from
+    others     (random, first input's shape, properties) -> the shape of one further input.
+               Without it they all have one shape.
+    domains    for the inputs that cannot take every value, by number: SMALL, POSITIVE or Indices
     frequency  how often it is drawn, against the others
     labels     for a loss: (NumPy generator, shape) -> a valid label
+    shape      a sample that suits it, for checking the reference itself
     """
 
     run: Callable
@@ -29,6 +50,14 @@ class Kind:
     inputs: tuple[int, ...] = (1,)
     frequency: float = 1
     labels: Callable | None = None
+    shape: tuple[int, int, int] = (3, 7, 8)
+    others: Callable[[Random, tuple, dict], tuple] | None = None
+    domains: dict = field(default_factory=dict)
+
+    def input_shapes(self, random, first, properties):
+        further = range(random.choice(self.inputs) - 1)
+        draw = self.others or (lambda *_: first)
+        return [first, *(draw(random, first, properties) for _ in further)]
 
 
 KINDS: dict[str, Kind] = {}
@@ -72,6 +101,7 @@ class Site:
     new_states: dict = field(default_factory=dict)
     decays: dict = field(default_factory=dict)  # the factor of the weight in its gradient
     penalty: float = 0.0
+    outputs_used: int = 3  # while a graph is drawn, how many there are to choose from
 
     @property
     def learning(self):

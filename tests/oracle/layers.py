@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from tests.oracle.functions import ACTIVATION_FUNCTIONS, applied
 from tests.oracle.kinds import MisfitError, kind, sometimes
 
-ACTIVATIONS = ("relu", "relu", "sigmoid", "tanh", "softmax", "none")
+ACTIVATIONS = (*("relu", "relu", "sigmoid", "tanh", "softmax") * 3, *ACTIVATION_FUNCTIONS)
 DECAYS = {"weight_decay": (0.02, 0.1), "bias_decay": (0.03, 0.2)}
 
 
@@ -208,10 +209,6 @@ def batch_normalization(
     return gamma * normal + beta, back
 
 
-def sigmoid(x):
-    return np.exp(-np.logaddexp(0, -x, where=~np.isnan(x), out=x.copy()))
-
-
 def softmax(x):
     powers = np.exp(x - x.max(3, keepdims=True))
     return powers / powers.sum(3, keepdims=True)
@@ -222,13 +219,7 @@ def activation(site, x, *, activation):
     if activation == "softmax":
         p = softmax(x)
         return p, lambda dy: p * (dy - np.sum(dy * p, 3, keepdims=True))
-    y, slope = {
-        "none": lambda: (x, 1),
-        "relu": lambda: (np.maximum(x, 0), x > 0),
-        "sigmoid": lambda: (sigmoid(x), sigmoid(x) * sigmoid(-x)),
-        "tanh": lambda: (np.tanh(x), 1 - np.tanh(x) ** 2),
-    }[activation]()
-    return y, lambda dy: dy * slope
+    return applied(activation, x)
 
 
 def draw_flatten(random, shape):
@@ -266,7 +257,7 @@ def dropout(site, x, *, dropout_rate=0.0):
 @kind()
 def opaque(site, x):
     gain = site.weight("gain", x.shape[3], centre=1)
-    y = np.tanh(x * gain)
+    y = site.rounding(np.tanh(x * gain))  # near 1, its rounding is most of 1 - y**2
 
     def back(dy):
         site.grads = {"gain": np.sum(dy * (1 - y**2) * x, (0, 1, 2))}

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tests.oracle.functions import sigmoid
 from tests.oracle.kinds import kind
-from tests.oracle.layers import sigmoid, softmax
+from tests.oracle.layers import softmax
 
 
 def distributions(rng, shape):

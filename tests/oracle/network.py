@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tests.oracle import layers, losses  # noqa: F401 (they fill the table)
+from tests.oracle import arithmetic, layers, losses  # noqa: F401 (they fill the table)
 from tests.oracle.kinds import KINDS, Site, exact
 
 
@@ -98,6 +98,8 @@ def run(nodes, weights, inputs, labels=None, *, training, frozen=(), masks=None,
             continue
         mask = (masks or {}).get(node.name)
         site = Site(node.name, weights, training, node.name in frozen, mask, rounding)
+        read = [i for other in nodes for name, i in other.inputs if name == node.name]
+        site.outputs_used = max(read, default=-1) + 1
         ys, back = KINDS[node.type].run(site, *xs, **node.properties)
         ys = [rounding(y, *xs) for y in listed(ys)]
         values |= {(node.name, i): y for i, y in enumerate(ys)}

@@ -1,5 +1,6 @@
 """The reference must be right before it can judge."""
 
+from dataclasses import replace
 from functools import partial
 from random import Random
 
@@ -8,8 +9,9 @@ import pytest
 
 import nntrainer_core as nn
 from tests.oracle import network
+from tests.oracle.functions import FUNCTIONS
 from tests.oracle.generator import generate
-from tests.oracle.kinds import KINDS, Site
+from tests.oracle.kinds import KINDS, Indices, Site, draw_indices
 from tests.oracle.optimizers import OPTIMIZERS, SCHEDULERS
 
 # Central differences in float64 lose 1e-16 / STEP to rounding and STEP**2 to curvature, which a
@@ -28,9 +30,20 @@ def away_from_kinks(rng, shape):
     return (rng.permutation(size).reshape(shape) - size // 2 + 0.5) * 4 / size
 
 
+def valid_inputs(node, shapes, rng):
+    inputs = [away_from_kinks(rng, (3, *shape)) for shape in shapes]
+    for i, domain in KINDS[node.type].domains.items():
+        if isinstance(domain, Indices):
+            inputs[i] = draw_indices(rng, domain.count(shapes[0], node.properties), inputs[i].shape)
+        else:
+            for name in domain:
+                inputs[i], _ = FUNCTIONS[name](inputs[i])
+    return inputs
+
+
 def check_node(node, shapes, weights, rng, *, frozen):
     """Along a random direction in each input and each weight, one at a time."""
-    arrays = {i: away_from_kinks(rng, (3, *shape)) for i, shape in enumerate(shapes)}
+    arrays = dict(enumerate(valid_inputs(node, shapes, rng)))
     own = {n: w.astype(np.float64) for n, w in weights.items() if n.startswith(f"{node.name}/")}
     mask = rng.random(arrays[0].shape) < 0.5
 
@@ -59,7 +72,7 @@ def check_node(node, shapes, weights, rng, *, frozen):
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.frequency])
 def test_each_derivative_matches_finite_differences(name):
     kind, rng, random = KINDS[name], np.random.default_rng(0), Random(0)
-    shape = (3, 7, 8)
+    shape = kind.shape
     for case in range(24):
         properties = kind.draw(random, shape)
         x = rng.normal(size=(3, *shape))
@@ -70,14 +83,27 @@ def test_each_derivative_matches_finite_differences(name):
                 slope(lambda at, loss=loss: loss(at)[0], x, direction), rel=TOLERANCE, abs=1e-8
             )
         else:
-            count, site = random.choice(kind.inputs), Site(name, {}, training=False, rng=rng)
-            kind.run(site, *[x] * count, **properties)
-            node = network.Node(name, name, properties)
-            check_node(node, [shape] * count, site.values, rng, frozen=case % 3 == 0)
+            shapes = kind.input_shapes(random, shape, properties)
+            node, site = (
+                network.Node(name, name, properties),
+                Site(name, {}, training=False, rng=rng),
+            )
+            kind.run(site, *valid_inputs(node, shapes, rng), **properties)
+            check_node(node, shapes, site.values, rng, frozen=case % 3 == 0)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_each_slope_matches_finite_differences(name):
+    x = np.linspace(0.05, 1.45, 15) if name in ("sqrt", "tan") else np.linspace(-7.95, 7.95, 160)
+    expected = slope(lambda at: FUNCTIONS[name](at)[0], x, 1)
+    np.testing.assert_allclose(1.0 * FUNCTIONS[name](x)[1], expected, TOLERANCE, TOLERANCE)
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_whole_graph_matches_finite_differences(seed):
+def test_a_whole_graph_matches_finite_differences(seed, monkeypatch):
+    constant = KINDS["constant_derivative"]
+    its_sum = replace(constant, run=lambda x, t: (x.sum(), *constant.run(x, t)[1:]))
+    monkeypatch.setitem(KINDS, "constant_derivative", its_sum)
     recipe, rng = generate(seed), np.random.default_rng(seed)
     nodes, call = network.written_out(recipe.nodes, recipe.loss), recipe.calls[0]
     weights = {name: value.astype(np.float64) for name, value in recipe.weights.items()}
