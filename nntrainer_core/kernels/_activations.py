@@ -74,7 +74,7 @@ def activation_derivative(
 ) -> None:
     """dx = dy f'(x). `at` is f(x) or x, as `ELEMENTWISE[name].reads` says; if neither, pass dy.
 
-    At a kink the slope is that of the flat side, and 1 for leaky_relu.
+    At a kink the slope is 0, except that it is 1 for leaky_relu, and for hard_swish at 3.
     """
     call = Call("activation_derivative", threads)
     call.run(

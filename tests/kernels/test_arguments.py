@@ -35,6 +35,12 @@ def good_calls():
         "standardize": ([f(2, 3), f(2, 3), 1.0], "out"),
         "transpose": ([f(2, 3, 4), f(2, 4, 3)], "out"),
         "column_sums": ([f(2, 3), f(3)], "out"),
+        "matmul": ([f(2, 2, 3), f(2, 3, 4), f(2, 2, 4), room()], "out scratch"),
+        "strided_copy": ([*f(2, 3, 4)], "out"),
+        "strided_combine": (["add", *f(3, 3, 4)], "out"),
+        "strided_sum": ([*f(2, 3, 4)], "out"),
+        "take_forward": ([f(3, 3, 3, 2), f(3, 3, 3, 4), 3, f(3, 3, 3, 4)], "out"),
+        "take_derivative": ([f(3, 3, 3, 4), f(3, 3, 3, 4), 3, f(3, 3, 3, 2)], "dx"),
         "gemm": ([f(2, 3), f(3, 4), f(2, 4), room()], "out scratch"),
         "conv2d_forward": ([f(*image), f(*filters), f(3), f(*small), HALVE, room()], "out scratch"),
         "conv2d_derivative": ([f(*small), f(*filters), f(*image), HALVE, room()], "dx scratch"),
@@ -120,6 +126,8 @@ def test_arrays_that_are_too_short(call):
         return
     for name, array in call.arrays.items():
         free = FREE_AXES.get(call.name, []) if name == "x" else []
+        if (call.name, name) in (("take_forward", "x"), ("take_derivative", "dx")):
+            free = [3]  # the indexed one, which only the indices' values limit
         for axis in set(range(array.ndim)) - set(free):
             shorter = array[:64] if name == "scratch" else np.delete(array, 0, axis)
             call.refuses("must have", **{name: np.ascontiguousarray(shorter)})

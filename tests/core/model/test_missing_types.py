@@ -156,7 +156,7 @@ def test_a_hook_can_say_where_a_type_comes_from(having):
 
 
 @pytest.mark.parametrize(
-    ("loss", "message"), [("cross.", r"Did you mean 'cross'\?"), ("zzz", "Choose from: cross, ")]
+    ("loss", "message"), [("cross.", r"Did you mean 'cross'\?"), ("zzz", "Choose from: constant_derivative, cross, ")]
 )
 def test_an_unknown_loss_offers_cross_too(loss, message):
     with pytest.raises(nn.Error, match=message):
