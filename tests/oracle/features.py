@@ -29,6 +29,9 @@ def _of_graph(recipe):
         "fan-out": max(reads.values()) > 1,
         "a tensor added to itself": any(len(set(inputs)) < len(inputs) for inputs in sums),
         "a sum of three different tensors": any(len(set(inputs)) > 2 for inputs in sums),
+        "inputs of different shapes": any(
+            len({recipe.shapes[source] for source in node.inputs}) > 1 for node in recipe.nodes
+        ),
         "several inputs": sum(not node.inputs for node in nodes) > 1,
         "data entering at another layer": any(n.input_shape and n.type != "input" for n in nodes),
         "several losses": sum(node.is_loss for node in ends) > 1,
@@ -54,6 +57,9 @@ def _of_graph(recipe):
     }
 
 
+# Types that no derivative flows through.
+SOURCES = ("input", "weight", *PREPROCESSING)
+
 # Choices that send a type down another path.
 VARIANTS = {
     "input": {"normalization": [True], "standardization": [True]},
@@ -69,9 +75,8 @@ def _of_types(recipe, records):
     """A type counts where a derivative flows through it, unless it is where data enters."""
     steps = [step for record in records for step in record.plan.routes["train"].schedule.steps]
     derived = {s.node for s in steps if any(role == "input_grad" for role, _ in s.writes)}
-    entries = ("input", *PREPROCESSING)
-    nodes = [node for node in recipe.nodes if node.name in derived or node.type in entries]
-    drawn = [name for name, kind in KINDS.items() if kind.frequency or name in entries]
+    nodes = [node for node in recipe.nodes if node.name in derived or node.type in SOURCES]
+    drawn = [name for name, kind in KINDS.items() if kind.frequency or name in SOURCES]
     found = {name: any(node.type == name for node in nodes) for name in drawn}
     for name, variants in VARIANTS.items():
         for key, values in variants.items():
