@@ -24,6 +24,13 @@ from nntrainer_core.kernels._arrays import (
     standardize,
     sum_squares,
 )
+from nntrainer_core.kernels._attention import (
+    Attending,
+    add_positions,
+    attention_backward,
+    attention_forward,
+    attention_scratch_bytes,
+)
 from nntrainer_core.kernels._batch_norm import (
     batch_norm_backward,
     batch_norm_forward,
@@ -53,6 +60,16 @@ from nntrainer_core.kernels._machine import (
     use_isa,
 )
 from nntrainer_core.kernels._matrices import column_sums, gemm, gemm_scratch_bytes, transpose
+from nntrainer_core.kernels._mixture_attention import (
+    mixture_attention_backward,
+    mixture_attention_forward,
+    mixture_attention_scratch_bytes,
+)
+from nntrainer_core.kernels._normalization import (
+    normalization_backward,
+    normalization_forward,
+    normalization_scratch_bytes,
+)
 from nntrainer_core.kernels._optimizers import adam_update, sgd_update
 from nntrainer_core.kernels._pooling import (
     average_pool_derivative,
@@ -68,11 +85,16 @@ from nntrainer_core.kernels._window import Window
 __all__ = [
     "ACTIVATIONS",
     "MAX_THREADS",
+    "Attending",
     "Window",
     "activation_derivative",
     "activation_forward",
     "adam_update",
     "add",
+    "add_positions",
+    "attention_backward",
+    "attention_forward",
+    "attention_scratch_bytes",
     "available_isas",
     "average_pool_derivative",
     "average_pool_forward",
@@ -102,9 +124,15 @@ __all__ = [
     "max_pool_derivative",
     "max_pool_forward",
     "max_pool_index_dtype",
+    "mixture_attention_backward",
+    "mixture_attention_forward",
+    "mixture_attention_scratch_bytes",
     "moving_average",
     "mse_derivative",
     "mse_forward",
+    "normalization_backward",
+    "normalization_forward",
+    "normalization_scratch_bytes",
     "normalize_range",
     "random_normal",
     "random_uniform",

@@ -32,6 +32,13 @@
     X(batch_norm_forward, nnk_batch_norm)           \
     X(batch_norm_backward, nnk_batch_norm)          \
     X(batch_norm_frozen_derivative, nnk_batch_norm) \
+    X(normalization_forward, nnk_normalization)     \
+    X(normalization_backward, nnk_normalization)    \
+    X(attention_forward, nnk_attention)             \
+    X(attention_backward, nnk_attention)            \
+    X(mixture_attention_forward, nnk_mixture)       \
+    X(mixture_attention_backward, nnk_mixture)      \
+    X(add_positions, nnk_positions)                 \
     X(activation_forward, nnk_activation)           \
     X(activation_derivative, nnk_activation)        \
     X(softmax_forward, nnk_rows)                    \

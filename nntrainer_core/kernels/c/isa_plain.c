@@ -9,4 +9,8 @@
 #include "plain/learning.h"
 #include "plain/random.h"
 
+#include "plain/attention.h"
+#include "plain/mixture_attention.h"
+#include "plain/normalization.h"
+
 const nnk_kernel nnk_plain[] = {NNK_KERNELS(NNK_TABLE_ENTRY)};

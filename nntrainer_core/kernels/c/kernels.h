@@ -123,6 +123,59 @@ struct nnk_batch_norm {
     void *scratch;
 };
 
+/* x, dy and out are (outer, runs, middle, width), with statistics over the runs and the width.
+ * Weights are (groups, runs, weight_width), where weight_width is the width or 1, and outer index i
+ * has those of group i % groups. beta, and any result of the backward pass, may be NULL. */
+struct nnk_normalization {
+    size_t threads, outer, runs, middle, width, groups, weight_width;
+    const float *x, *dy, *gamma, *beta;
+    float *out, *dgamma, *dbeta;
+    float epsilon;
+    int centred;
+    void *scratch;
+};
+
+size_t nnk_normalization_scratch_bytes(size_t count, size_t weights, size_t threads);
+
+struct nnk_attention_shape {
+    size_t samples, heads, queries, keys, key_width, value_width;
+};
+
+/* query, key, value and out are (samples, tokens, heads, width). mask and weights are (samples,
+ * heads, queries, keys), with one head for weights that are averaged. Those two, their derivatives,
+ * and any result of the backward pass may be NULL. `causal` needs as many queries as keys. */
+struct nnk_attention {
+    size_t threads;
+    struct nnk_attention_shape shape;
+    const float *query, *key, *value, *mask, *dy, *dweights;
+    float *out, *weights, *dquery, *dkey, *dvalue, *dmask;
+    float scale;
+    int causal, averaged, after_dropout;
+    double rate;
+    uint64_t random_key, first_sample;
+    void *scratch;
+};
+
+size_t nnk_attention_scratch_bytes(const struct nnk_attention_shape *shape, size_t threads,
+                                   int backward);
+
+/* A sample has parameters (3, components), state and means (components), value (steps, width), out
+ * (width) and one length. length, means, dmeans, dstate and dvalue may be NULL. */
+struct nnk_mixture {
+    size_t threads, samples, components, steps, width;
+    const float *parameters, *state, *value, *length, *dy, *dmeans;
+    float *out, *means, *dparameters, *dstate, *dvalue;
+    void *scratch;
+};
+
+size_t nnk_mixture_scratch_bytes(size_t samples, size_t steps, size_t components);
+
+struct nnk_positions {
+    size_t threads, samples, rows, width;
+    const float *x;
+    float *out;
+};
+
 /* x and t are (samples, rows, width). out is (samples) forward, and shaped as x otherwise. */
 struct nnk_loss {
     size_t threads, samples, rows, width;

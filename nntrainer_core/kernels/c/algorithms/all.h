@@ -22,3 +22,8 @@
 #include "optimizers.h"
 #include "pooling.h"
 #include "random.h"
+
+#include "attention.h"
+#include "mixture_attention.h"
+#include "normalization.h"
+#include "positions.h"

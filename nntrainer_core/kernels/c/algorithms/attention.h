@@ -1,0 +1,243 @@
+/* Dot-product attention, one (sample, head) pair and one block of queries at a time.
+ *
+ * A block holds whole rows of scores, so the backward pass makes its softmax again from the queries
+ * and keys alone, and the forward pass saves nothing. A saved log-sum-exp would spare it little,
+ * and in one float would round the sum away wherever a mask adds -1e9 to a whole row. */
+#include "../attention_scratch.h"
+
+/* out[m,n] = a[m,k] b[k,n] on one thread, where the rows of out are out_step apart. */
+static void head_product(size_t m, size_t n, size_t k, struct nnk_matrix a, struct nnk_matrix b,
+                         float *out, size_t out_step, bool accumulate, float *packed) {
+    struct block block = {.packed = packed, .result = out};
+    struct tile tile;
+    tile.step = a.column_step;
+    tile.stretch_count = 1;
+    tile.stretches[0].first = 0;
+    for (block.column = 0; block.column < n; block.column += HEAD_BLOCK_WIDTH) {
+        block.width = smaller(HEAD_BLOCK_WIDTH, n - block.column);
+        for (block.first = 0; block.first < k; block.first += STRIP_DEPTH) {
+            tile.stretches[0].depth = block.depth = smaller(STRIP_DEPTH, k - block.first);
+            block.accumulate = accumulate || block.first;
+            gemm_pack(&(struct nnk_gemm){.b = b}, &block);
+            for (size_t row = 0; row < m; row += TILE_ROWS) {
+                tile.rows = smaller(TILE_ROWS, m - row);
+                for (size_t i = 0; i < TILE_ROWS; i++) {
+                    size_t real = smaller(row + i, m - 1);
+                    tile.stretches[0].a[i] = a.data + real * a.row_step + block.first * tile.step;
+                    tile.result_offset[i] = real * out_step;
+                }
+                multiply_tile(&tile, &block);
+            }
+        }
+    }
+}
+
+INLINE struct nnk_matrix as_rows(const float *data, size_t step) {
+    return (struct nnk_matrix){data, step, 1};
+}
+
+INLINE struct nnk_matrix as_columns(const float *data, size_t step) {
+    return (struct nnk_matrix){data, 1, step};
+}
+
+/* Queries [first, first + rows) of one head, which between them see the first `keys` keys. */
+struct query_block {
+    const struct nnk_attention *a;
+    size_t sample, head, first, rows, keys;
+    size_t key_step, value_step;                /* From one token to the next. */
+    size_t query_at, key_at, value_at, out_at;  /* Where this head's part of each array starts. */
+    size_t pitch;
+    float *packed, *factors, *weights, *derivatives;
+};
+
+/* Where a row of the block starts in a (samples, heads, queries, keys) array, or in its mean. */
+INLINE size_t score_row_at(const struct query_block *b, size_t row, bool averaged) {
+    const struct nnk_attention_shape *s = &b->a->shape;
+    size_t matrix = averaged ? b->sample : b->sample * s->heads + b->head;
+    return (matrix * s->queries + b->first + row) * s->keys;
+}
+
+/* Fills b->weights with the softmax of the scores. Rows are padded with zeros to whole vectors. */
+static void attention_weights(const struct query_block *b) {
+    const struct nnk_attention *a = b->a;
+    head_product(b->rows, b->keys, a->shape.key_width, as_rows(a->query + b->query_at, b->key_step),
+                 as_columns(a->key + b->key_at, b->key_step), b->weights, b->pitch, false,
+                 b->packed);
+    const float scale = a->scale;
+    for (size_t row = 0; row < b->rows; row++) {
+        float *p = b->weights + row * b->pitch;
+        const float *mask = a->mask ? a->mask + score_row_at(b, row, false) : NULL;
+        size_t seen = a->causal ? b->first + row + 1 : b->keys, whole = round_up(seen, LANES);
+        floats most = splat(-INFINITY);
+        for (size_t j = 0; j < seen; j += LANES) {
+            floats score = load_up_to(p + j, seen - j) * scale;
+            if (mask) score += load_up_to(mask + j, seen - j);
+            score = pad(score, seen - j, -INFINITY);
+            store(p + j, score);
+            most = at_least(most, score);
+        }
+        float gain = (float)(1 / exponentiate_row(p, whole, max_lane(most), p));
+        for (size_t j = 0; j < whole; j += LANES) store(p + j, load(p + j) * gain);
+        for (size_t j = whole; j < b->keys; j += LANES) store(p + j, splat(0));
+    }
+}
+
+/* Fills b->factors with what dropout multiplies a row by. */
+static void attention_dropout_factors(const struct query_block *b, size_t row) {
+    const struct nnk_attention *a = b->a;
+    float threshold = (float)dropout_threshold(a->rate), gain = dropout_gain(a->rate);
+    uint64_t key = subkey(a->random_key, a->first_sample + b->sample);
+    uint64_t position = ((uint64_t)b->head * a->shape.queries + b->first + row) * a->shape.keys;
+    struct draw buffer;
+    for (size_t first = 0; first < b->keys; first += DRAW) {
+        size_t count = smaller(DRAW, b->keys - first);
+        const float *values = draw(&buffer, key, position + first, count, false);
+        for (size_t j = 0; j < count; j += LANES)
+            store(b->factors + first + j,
+                  keep(load_up_to(values + j, count - j) >= threshold, splat(gain)));
+    }
+}
+
+INLINE void apply_dropout_factors(const struct query_block *b, float *row) {
+    for (size_t j = 0; j < b->keys; j += LANES)
+        store(row + j, load_up_to(row + j, b->keys - j) * load(b->factors + j));
+}
+
+INLINE float head_share(const struct nnk_attention *a) {
+    return a->averaged ? 1.0f / (float)a->shape.heads : 1;
+}
+
+static void return_weight_row(const struct query_block *b, size_t row) {
+    const struct nnk_attention *a = b->a;
+    float *to = a->weights + score_row_at(b, row, a->averaged), part = head_share(a);
+    const float *p = b->weights + row * b->pitch;
+    if (!a->averaged || b->head == 0) memset(to, 0, a->shape.keys * sizeof *to);
+    for (size_t j = 0; j < b->keys; j += LANES)
+        store_up_to(to + j, load_up_to(to + j, b->keys - j) + load(p + j) * part, b->keys - j);
+}
+
+static void attend_block(const struct query_block *b) {
+    const struct nnk_attention *a = b->a;
+    attention_weights(b);
+    for (size_t row = 0; row < b->rows; row++) {
+        if (a->weights && !a->after_dropout) return_weight_row(b, row);
+        if (a->rate > 0) {
+            attention_dropout_factors(b, row);
+            apply_dropout_factors(b, b->weights + row * b->pitch);
+        }
+        if (a->weights && a->after_dropout) return_weight_row(b, row);
+    }
+    head_product(b->rows, a->shape.value_width, b->keys, as_rows(b->weights, b->pitch),
+                 as_rows(a->value + b->value_at, b->value_step), a->out + b->out_at, b->value_step,
+                 false, b->packed);
+}
+
+static void add_returned_derivative(const struct query_block *b, size_t row) {
+    const float *from = b->a->dweights + score_row_at(b, row, b->a->averaged);
+    float *g = b->derivatives + row * b->pitch, part = head_share(b->a);
+    for (size_t j = 0; j < b->keys; j += LANES)
+        store(g + j, load_up_to(g + j, b->keys - j) + load_up_to(from + j, b->keys - j) * part);
+}
+
+/* Turns a row of derivatives from those of the weights into those of the unscaled scores, and
+ * leaves the row of weights as the values met it. */
+static void score_derivative_row(const struct query_block *b, size_t row) {
+    const struct nnk_attention *a = b->a;
+    float *p = b->weights + row * b->pitch, *g = b->derivatives + row * b->pitch;
+    const size_t keys = b->keys;
+    if (a->dweights && a->after_dropout) add_returned_derivative(b, row);
+    if (a->rate > 0) {
+        attention_dropout_factors(b, row);
+        apply_dropout_factors(b, g);
+    }
+    if (a->dweights && !a->after_dropout) add_returned_derivative(b, row);
+
+    struct total products = {0};
+    for (size_t j = 0; j < keys; j += LANES)
+        total_add(&products, load(p + j) * load_up_to(g + j, keys - j));
+    float mean = (float)total_value(&products), scale = a->scale;
+    float *dmask = a->dmask ? a->dmask + score_row_at(b, row, false) : NULL;
+    for (size_t j = 0; j < keys; j += LANES) {
+        floats dscore = load(p + j) * (load_up_to(g + j, keys - j) - mean);
+        if (dmask) store_up_to(dmask + j, dscore, keys - j);
+        store(g + j, dscore * scale);
+    }
+    if (dmask) memset(dmask + keys, 0, (a->shape.keys - keys) * sizeof *dmask);
+    if (a->rate > 0) apply_dropout_factors(b, p);
+}
+
+static void attend_block_backward(const struct query_block *b) {
+    const struct nnk_attention *a = b->a;
+    const struct nnk_attention_shape *s = &a->shape;
+    struct nnk_matrix dy = as_rows(a->dy + b->out_at, b->value_step);
+    bool adding = b->first + b->rows < s->queries;
+    attention_weights(b);
+    head_product(b->rows, b->keys, s->value_width, dy,
+                 as_columns(a->value + b->value_at, b->value_step), b->derivatives, b->pitch, false,
+                 b->packed);
+    for (size_t row = 0; row < b->rows; row++) score_derivative_row(b, row);
+    if (a->dvalue)
+        head_product(b->keys, s->value_width, b->rows, as_columns(b->weights, b->pitch), dy,
+                     a->dvalue + b->value_at, b->value_step, adding, b->packed);
+    if (a->dquery)
+        head_product(b->rows, s->key_width, b->keys, as_rows(b->derivatives, b->pitch),
+                     as_rows(a->key + b->key_at, b->key_step), a->dquery + b->query_at, b->key_step,
+                     false, b->packed);
+    if (a->dkey)
+        head_product(b->keys, s->key_width, b->rows, as_columns(b->derivatives, b->pitch),
+                     as_rows(a->query + b->query_at, b->key_step), a->dkey + b->key_at, b->key_step,
+                     adding, b->packed);
+}
+
+struct attention_pass {
+    const struct nnk_attention *a;
+    struct attention_layout layout;
+    void (*visit)(const struct query_block *block);
+};
+
+static void attention_task(const void *context, size_t index, size_t tasks) {
+    const struct attention_pass *pass = context;
+    const struct nnk_attention *a = pass->a;
+    const struct nnk_attention_shape *s = &a->shape;
+    struct query_block b = {.a = a, .pitch = pass->layout.pitch,
+                            .key_step = s->heads * s->key_width,
+                            .value_step = s->heads * s->value_width};
+    b.packed = (float *)line_aligned(a->scratch) + index * pass->layout.task_floats;
+    b.factors = b.packed + pass->layout.packed_floats;
+    b.weights = b.factors + b.pitch;
+    b.derivatives = b.weights + pass->layout.block_floats;
+
+    /* Heads that add to one mean must stay on one thread. */
+    size_t together = a->weights && a->averaged ? s->heads : 1;
+    struct range pairs = share(s->samples * s->heads, together, index, tasks);
+    size_t rows = even_part(s->queries, QUERY_BLOCK, TILE_ROWS);
+    for (size_t pair = pairs.begin; pair < pairs.end; pair++) {
+        b.sample = pair / s->heads;
+        b.head = pair % s->heads;
+        b.key_at = b.sample * s->keys * b.key_step + b.head * s->key_width;
+        b.value_at = b.sample * s->keys * b.value_step + b.head * s->value_width;
+        /* The last block goes first: it sees every key, so it can overwrite dkey and dvalue. */
+        for (size_t block = divide_up(s->queries, rows); block--;) {
+            b.first = block * rows;
+            b.rows = smaller(rows, s->queries - b.first);
+            b.keys = a->causal ? b.first + b.rows : s->keys;
+            size_t token = b.sample * s->queries + b.first;
+            b.query_at = token * b.key_step + b.head * s->key_width;
+            b.out_at = token * b.value_step + b.head * s->value_width;
+            pass->visit(&b);
+        }
+    }
+}
+
+static void attention_forward(const void *arguments) {
+    const struct nnk_attention *a = arguments;
+    struct attention_pass pass = {a, attention_layout(&a->shape, a->threads, false), attend_block};
+    nnk_parallel(attention_task, &pass, pass.layout.tasks);
+}
+
+static void attention_backward(const void *arguments) {
+    const struct nnk_attention *a = arguments;
+    struct attention_pass pass = {a, attention_layout(&a->shape, a->threads, true),
+                                  attend_block_backward};
+    nnk_parallel(attention_task, &pass, pass.layout.tasks);
+}

@@ -1,0 +1,155 @@
+"""Normalizations whose statistics come from one sample, and so are the same in inference."""
+
+import math
+from typing import ClassVar
+
+import nntrainer_core as nn
+from nntrainer_core import kernels
+
+
+class SampleNormalization(nn.Layer):
+    """A subclass's `finalize` says which values share statistics and weights, in `arrange`."""
+
+    epsilon: float = nn.prop(default=1e-3, above=0, help="Added under the square root.")
+    gamma_initializer: nn.InitializerName = nn.prop(default="ones", help="How gamma starts.")
+    weight_decay: float = nn.prop(
+        default=0.0, at_least=0, help="Adds this times gamma to its gradient."
+    )
+
+    centred: ClassVar[bool] = False
+
+    def request_weights(self, ctx: nn.InitContext, shape: tuple[int, ...]) -> None:
+        ctx.request_weight("gamma", shape, init=self.gamma_initializer, decay=self.weight_decay)
+
+    def arrange(
+        self, ctx: nn.InitContext, axes: tuple[int, int, int], weight_axes: tuple[int, int, int]
+    ) -> None:
+        """The kernels see (runs, middle, width) of x and (groups, runs, width or 1) of gamma."""
+        self._axes, self._weight_axes = (-1, *axes), weight_axes
+        outer = math.prod(ctx.input_shape) // math.prod(axes)
+        size = kernels.normalization_scratch_bytes((outer, *axes), weight_axes, ctx.threads)
+        ctx.request_scratch(size, "backward")
+        ctx.set_output(ctx.input_shape)
+        ctx.declare(
+            gradient_reads=["input", "weights"],
+            derivative_reads=["input", "weights"],
+            in_place=True,
+            derivative_in_place=True,
+            independent_samples=True,
+        )
+
+    def forward(self, ctx: nn.RunContext) -> None:
+        kernels.normalization_forward(
+            ctx.input.reshape(self._axes),
+            ctx.weights["gamma"].reshape(self._weight_axes),
+            ctx.weights.get("beta"),
+            self.epsilon,
+            ctx.output.reshape(self._axes),
+            centred=self.centred,
+            threads=ctx.threads,
+        )
+
+    def backward(self, ctx: nn.RunContext) -> None:
+        kernels.normalization_backward(
+            ctx.input.reshape(self._axes),
+            ctx.output_grad.reshape(self._axes),
+            ctx.weights["gamma"].reshape(self._weight_axes),
+            self.epsilon,
+            None if ctx.input_grad is None else ctx.input_grad.reshape(self._axes),
+            ctx.grads["gamma"],
+            ctx.grads.get("beta"),
+            ctx.scratch,
+            centred=self.centred,
+            threads=ctx.threads,
+        )
+
+
+class CentredNormalization(SampleNormalization):
+    """One that takes the mean away, and adds beta."""
+
+    beta_initializer: nn.InitializerName = nn.prop(default="zeros", help="How beta starts.")
+    bias_decay: float = nn.prop(
+        default=0.0, at_least=0, help="Adds this times beta to its gradient."
+    )
+
+    centred: ClassVar[bool] = True
+
+    def request_weights(self, ctx: nn.InitContext, shape: tuple[int, ...]) -> None:
+        super().request_weights(ctx, shape)
+        ctx.request_weight("beta", shape, init=self.beta_initializer, decay=self.bias_decay)
+
+
+class LayerNormalization(CentredNormalization):
+    """y = gamma (x - mean) / sqrt(variance + epsilon) + beta (Ba, Kiros and Hinton, 2016).
+
+    The mean and the biased variance are over the axes in `axis`. Weights: `gamma` and `beta`, as
+    large as the input on those axes and 1 on later ones: (W) for `axis = 3`, (C, 1, W) for `1, 3`.
+    """
+
+    axis: tuple[int, ...] = nn.prop(help="Any of 1 (channel), 2 (height) and 3 (width).")
+
+    examples = (
+        nn.Example(axis=(1, 3), input_shape="2:3:5"),
+        nn.Example(axis=(2,), input_shape="2:4:3"),
+    )
+
+    def validate(self) -> None:
+        if not self.axis or not set(self.axis) <= {1, 2, 3}:
+            raise nn.Error(
+                f"found the axes {list(self.axis)}, but it needs one or more of 1, 2 and 3",
+                key="axis",
+            )
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        shape, first, last = ctx.input_shape, min(self.axis), max(self.axis)
+        self.request_weights(ctx, tuple(shape[a] if a in self.axis else 1 for a in range(first, 4)))
+        runs, middle, width = math.prod(shape[first : last + 1]), math.prod(shape[last + 1 :]), 1
+        if set(self.axis) == {1, 3}:
+            runs, middle, width = shape.sample
+        elif middle == 1:
+            runs, width = 1, runs
+        self.arrange(ctx, (runs, middle, width), (1, runs, width))
+
+
+class GroupNormalization(CentredNormalization):
+    """y = gamma (x - mean) / sqrt(variance + epsilon) + beta (Wu and He, 2018).
+
+    The mean and the biased variance are over the height, the width and each group of consecutive
+    channels. Weights: `gamma` (C), `beta` (C). PyTorch's default epsilon is 1e-5.
+    """
+
+    groups: int = nn.prop(at_least=1, help="How many groups. It must divide the channels.")
+
+    examples = (
+        nn.Example(groups=2, input_shape="4:2:3"),
+        nn.Example(groups=2, input_shape="8:1:1"),
+    )
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        shape = ctx.input_shape
+        if shape.channel % self.groups:
+            raise nn.Error(
+                f"found {self.groups} groups, but it needs a divisor of the input's "
+                f"{shape.channel} channels",
+                key="groups",
+            )
+        self.request_weights(ctx, (shape.channel,))
+        channels, cells = shape.channel // self.groups, shape.height * shape.width
+        if cells == 1:  # Runs of one value would leave the vectors empty.
+            self.arrange(ctx, (1, 1, channels), (self.groups, 1, channels))
+        else:
+            self.arrange(ctx, (channels, 1, cells), (self.groups, channels, 1))
+
+
+class RmsNorm(SampleNormalization):
+    """y = gamma x / sqrt(mean(x^2) + epsilon), along the width (Zhang and Sennrich, 2019).
+
+    Weights: `gamma` (W).
+    """
+
+    examples = (nn.Example(input_shape="2:3:5"),)
+
+    def finalize(self, ctx: nn.InitContext) -> None:
+        axes = 1, 1, ctx.input_shape.width
+        self.request_weights(ctx, axes[2:])
+        self.arrange(ctx, axes, axes)
