@@ -65,6 +65,26 @@ def good_calls():
         "random_normal": ([f(6), 1.0, 1], "out"),
         "shuffled_indices": ([f(6, dtype=np.int64), 0, 6, 1], "out"),
     }
+    sets, gamma = (4, 3, 2, 5), f(2, 3, 5)
+    calls["normalization_forward"] = ([f(*sets), gamma, f(30), 0.1, f(*sets)], "out")
+    calls["normalization_backward"] = (
+        [*f(2, *sets), gamma, 0.1, f(*sets), *f(2, 30), room()],
+        "dx dgamma dbeta scratch",
+    )
+    heads, maps = (2, 4, 3, 5), (2, 3, 4, 4)
+    attending = [*f(3, *heads), f(*maps), kernels.Attending(), f(*heads), f(*maps)]
+    calls["attention_forward"] = ([*attending, room()], "out weights scratch")
+    calls["attention_backward"] = (
+        [*attending, *f(3, *heads), f(*maps), room()],
+        "dquery dkey dvalue dmask scratch",
+    )
+    mixing = [f(2, 3, 2), f(2, 2), f(2, 4, 5), f(2), f(2, 5), f(2, 2)]
+    calls["mixture_attention_backward"] = (
+        [*mixing, f(2, 3, 2), f(2, 2), f(2, 4, 5), room()],
+        "dparameters dstate dvalue scratch",
+    )
+    calls["mixture_attention_forward"] = ([*mixing, room()], "out means scratch")
+    calls["add_positions"] = ([*f(2, *cube)], "out")
     for loss in ("mse", "cross_sigmoid", "cross_softmax"):
         calls[f"{loss}_forward"] = ([f(2, 3), f(2, 3), f(2)], "loss")
         calls[f"{loss}_derivative"] = ([*f(3, 2, 3)], "dx")
@@ -120,6 +140,8 @@ def test_arrays_that_are_too_short(call):
         return
     for name, array in call.arrays.items():
         free = FREE_AXES.get(call.name, []) if name == "x" else []
+        if (call.name, name) == ("mixture_attention_forward", "value"):
+            free = [1]
         for axis in set(range(array.ndim)) - set(free):
             shorter = array[:64] if name == "scratch" else np.delete(array, 0, axis)
             call.refuses("must have", **{name: np.ascontiguousarray(shorter)})

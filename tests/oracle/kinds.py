@@ -22,6 +22,7 @@ class Kind:
     inputs     the numbers of inputs to choose from; they all have one shape
     frequency  how often it is drawn, against the others
     labels     for a loss: (NumPy generator, shape) -> a valid label
+    sample_shape  one that it takes, for the test of its own derivative
     """
 
     run: Callable
@@ -29,6 +30,7 @@ class Kind:
     inputs: tuple[int, ...] = (1,)
     frequency: float = 1
     labels: Callable | None = None
+    sample_shape: tuple[int, int, int] = (3, 7, 8)
 
 
 KINDS: dict[str, Kind] = {}
