@@ -67,6 +67,7 @@ def test_attention_at_the_edges_of_tiles(bench, size):
     "sizes",
     [
         (0, 2, 3, 3, 4, 4),
+        (2, 2, 3, 1, 4, 4),  # one key, whose weight is 1 whatever its score
         (1, 2, 145, 9, 4, 5),  # two blocks of queries
         (1, 2, 7, 300, 3, 5),  # more keys than a packed block has columns or rows
         (1, 1, 5, 6, 257, 260),  # the same for the widths

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from tests.oracle.kinds import MisfitError, kind, sometimes
+from tests.oracle.kinds import MisfitError, exact, kind, sometimes
 from tests.oracle.layers import draw_weighted, sigmoid
 
 
@@ -17,17 +17,17 @@ def softmax(x):
     return powers / powers.sum(-1, keepdims=True)
 
 
-def attend(query, key, value, scale, causal, mask=0.0, factors=1.0):
+def attend(query, key, value, scale, causal, mask=0.0, factors=1.0, rounding=exact):
     """On (..., tokens, width). Returns the output, the weights before dropout, and `back`, which
     gives the derivatives of query, key, value and mask."""
-    scores = scale * query @ key.swapaxes(-1, -2) + mask
+    scores = rounding(scale * query @ key.swapaxes(-1, -2) + mask)
     if causal:
         scores = np.where(np.tri(*scores.shape[-2:]), scores, -np.inf)
     p = softmax(scores)
 
     def back(dy, dweights=0.0):
         dp = dy @ value.swapaxes(-1, -2) * factors + dweights
-        dscores = p * (dp - np.sum(p * dp, -1, keepdims=True))
+        dscores = p * (dp - rounding(np.sum(p * dp, -1, keepdims=True), dp))
         dquery, dkey = scale * dscores @ key, scale * dscores.swapaxes(-1, -2) @ query
         return dquery, dkey, (p * factors).swapaxes(-1, -2) @ dy, dscores
 
@@ -41,7 +41,8 @@ def draw_attention(random, shape):
 @kind(draw=draw_attention, inputs=(2, 3), frequency=0.7)
 def attention(site, query, value, key=None, *, scaled_dot_product=False, causal_mask=False):
     scale = query.shape[3] ** -0.5 if scaled_dot_product else 1
-    y, _, attend_back = attend(query, value if key is None else key, value, scale, causal_mask)
+    keys = value if key is None else key
+    y, _, attend_back = attend(query, keys, value, scale, causal_mask, rounding=site.rounding)
 
     def back(dy):
         dquery, dkey, dvalue, _ = attend_back(dy)
@@ -99,6 +100,8 @@ def multi_head_attention(
     disable_bias=False,
     **weighted,
 ):
+    if xs[1].shape[2] == 1:  # With one key, half of the gradients are zero and show nothing.
+        raise MisfitError
     terms = penalties(**weighted)
     terms |= {"bias_l2": terms["l2"], "bias_decay": terms["decay"]}
 
@@ -115,7 +118,9 @@ def multi_head_attention(
     dk = projected_key_dim or xs[0].shape[3] // num_heads
     widths = {"query_fc": dk, "key_fc": dk, "value_fc": projected_value_dim or dk}
     parts = [project(n, x, num_heads * widths[n]) for n, x in zip(widths, xs, strict=True)]
-    attended, p, attend_back = attend(*(split(y) for y, _ in parts), dk**-0.5, causal_mask)
+    attended, p, attend_back = attend(
+        *(split(y) for y, _ in parts), dk**-0.5, causal_mask, rounding=site.rounding
+    )
     y, last_back = project("fc", join(attended), output_shape or xs[0].shape[3])
     maps = p.mean(2, keepdims=True) if average_attention_weight else p
 

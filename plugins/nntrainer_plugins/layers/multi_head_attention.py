@@ -155,6 +155,10 @@ class MultiHeadAttention(WeightedLayer):
         )
         for role, x, dx in zip(_ROLES, ctx.inputs, ctx.input_grads, strict=False):
             self._projections[role].backward(ctx, x, tensors[f"{role}_grad"], dx)
+        if (dbias := ctx.grads.get("key_fc_bias")) is not None:
+            # This bias moves all of a row's scores alike, which softmax ignores. What was summed
+            # for it is rounding, and Adam would make whole steps of that.
+            kernels.fill(dbias, 0.0)
 
     def _heads(self, ctx: nn.RunContext, name: str) -> nn.Array:
         return by_head(ctx.tensors[name], self.num_heads)
