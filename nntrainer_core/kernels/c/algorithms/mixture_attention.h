@@ -29,8 +29,8 @@ static struct mixture scored_mixture(const struct nnk_mixture *a, size_t sample)
         .u = a->parameters + (sample * 3 + 1) * count,
         .state = a->state + sample * count,
         .value = a->value + sample * a->steps * a->width,
-        .scores = (float *)line_aligned(a->scratch) + sample * mixture_sample_floats(a->steps, count),
     };
+    m.scores = (float *)line_aligned(a->scratch) + sample * mixture_sample_floats(a->steps, count);
     m.dscores = m.scores + a->steps;
     m.shares = m.dscores + a->steps;
     softmax_rows(&(struct nnk_rows){.width = count, .x = m.u + count, .out = m.shares}, 0, 1);
@@ -75,7 +75,8 @@ static void mixture_value_backward(const struct nnk_mixture *a, const struct mix
         }
         m->dscores[t] = (float)total_value(&products);
     }
-    if (dvalue) memset(dvalue + m->steps * width, 0, (a->steps - m->steps) * width * sizeof *dvalue);
+    if (dvalue)
+        memset(dvalue + m->steps * width, 0, (a->steps - m->steps) * width * sizeof(float));
 }
 
 static void mixture_samples_backward(const void *arguments, size_t begin, size_t end) {
