@@ -4,7 +4,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tests.oracle import arithmetic, images, layers, losses  # noqa: F401 (they fill the table)
+from tests.oracle import (  # noqa: F401 (they fill the table)
+    arithmetic,
+    attention,
+    images,
+    layers,
+    losses,
+    normalizations,
+)
 from tests.oracle.kinds import KINDS, Site, exact
 
 
