@@ -63,11 +63,19 @@ from nntrainer_core.kernels._pooling import (
     max_pool_index_dtype,
 )
 from nntrainer_core.kernels._random import dropout, random_normal, random_uniform, shuffled_indices
+from nntrainer_core.kernels._recurrent import (
+    Recurrence,
+    recurrent_backward,
+    recurrent_forward,
+    recurrent_scratch_bytes,
+    zoneout,
+)
 from nntrainer_core.kernels._window import Window
 
 __all__ = [
     "ACTIVATIONS",
     "MAX_THREADS",
+    "Recurrence",
     "Window",
     "activation_derivative",
     "activation_forward",
@@ -108,6 +116,9 @@ __all__ = [
     "normalize_range",
     "random_normal",
     "random_uniform",
+    "recurrent_backward",
+    "recurrent_forward",
+    "recurrent_scratch_bytes",
     "scale",
     "sgd_update",
     "shuffled_indices",
@@ -117,4 +128,5 @@ __all__ = [
     "sum_squares",
     "transpose",
     "use_isa",
+    "zoneout",
 ]

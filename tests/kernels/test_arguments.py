@@ -10,6 +10,7 @@ from nntrainer_core.errors import Error
 from nntrainer_core.kernels import Window
 
 HALVE = Window((2, 2), (2, 2))
+LSTM = kernels.Recurrence("lstm")
 
 
 def f(*shape, dtype=np.float32):
@@ -64,6 +65,26 @@ def good_calls():
         "random_uniform": ([f(6), 0.0, 1.0, 1], "out"),
         "random_normal": ([f(6), 1.0, 1], "out"),
         "shuffled_indices": ([f(6, dtype=np.int64), 0, 6, 1], "out"),
+        "recurrent_forward": (
+            [LSTM, f(2, 3, 8), f(8, 2), f(8), f(2, 3, 2), room(), *f(3, 2, 2), f(2, 3, 2)],
+            "gates out scratch last_c recalled",
+        ),
+        "recurrent_backward": (
+            [
+                LSTM,
+                f(2, 3, 8),
+                f(8, 2),
+                f(2, 3, 2),
+                f(2, 3, 8),
+                *f(2, 2, 3, 2),
+                room(),
+                *f(3, 2, 2),
+                f(2, 3, 2),
+                *f(2, 2, 2),
+            ],
+            "dgates previous extra scratch dfirst_h dfirst_c",
+        ),
+        "zoneout": ([f(6), 0.5, *f(3, 6)], "out"),
     }
     for loss in ("mse", "cross_sigmoid", "cross_softmax"):
         calls[f"{loss}_forward"] = ([f(2, 3), f(2, 3), f(2)], "loss")

@@ -22,6 +22,7 @@ class Kind:
     inputs     the numbers of inputs to choose from; they all have one shape
     frequency  how often it is drawn, against the others
     labels     for a loss: (NumPy generator, shape) -> a valid label
+    shape      a sample that suits it, for checking the reference itself
     """
 
     run: Callable
@@ -29,6 +30,7 @@ class Kind:
     inputs: tuple[int, ...] = (1,)
     frequency: float = 1
     labels: Callable | None = None
+    shape: tuple[int, int, int] = (3, 7, 8)
 
 
 KINDS: dict[str, Kind] = {}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tests.oracle import layers, losses  # noqa: F401 (they fill the table)
+from tests.oracle import layers, losses, recurrent  # noqa: F401 (they fill the table)
 from tests.oracle.kinds import KINDS, Site, exact
 
 

@@ -59,7 +59,7 @@ def check_node(node, shapes, weights, rng, *, frozen):
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.frequency])
 def test_each_derivative_matches_finite_differences(name):
     kind, rng, random = KINDS[name], np.random.default_rng(0), Random(0)
-    shape = (3, 7, 8)
+    shape = kind.shape
     for case in range(24):
         properties = kind.draw(random, shape)
         x = rng.normal(size=(3, *shape))

@@ -44,6 +44,9 @@
     X(cross_softmax_derivative, nnk_loss)           \
     X(momentum_update, nnk_momentum)                \
     X(adam_update, nnk_adam)                        \
+    X(recurrent_forward, nnk_recurrent)             \
+    X(recurrent_backward, nnk_recurrent)            \
+    X(zoneout, nnk_zoneout)                         \
     X(dropout, nnk_dropout)                         \
     X(random_uniform, nnk_random)                   \
     X(random_normal, nnk_random)                    \

@@ -8,5 +8,6 @@
 #include "plain/images.h"
 #include "plain/learning.h"
 #include "plain/random.h"
+#include "plain/recurrent.h"
 
 const nnk_kernel nnk_plain[] = {NNK_KERNELS(NNK_TABLE_ENTRY)};

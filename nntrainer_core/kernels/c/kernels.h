@@ -144,6 +144,34 @@ struct nnk_adam {
     double step_size, beta1, beta2, epsilon;
 };
 
+enum nnk_cell { NNK_RNN, NNK_LSTM, NNK_LSTM_FGIO, NNK_GRU, NNK_GRU_RESET_BEFORE };
+enum { NNK_NO_ACTIVATION = -1 };
+
+/* _recurrent.py gives the arrays' shapes and meanings. Rows of out and dy are out_width apart, and
+ * out_steps is steps or 1. The backward pass only reads gates and recalled. */
+struct nnk_recurrent {
+    size_t threads, batch, steps, units, out_steps, out_width;
+    enum nnk_cell cell;
+    int activation, gate_activation; /* An nnk_activation_kind, or NNK_NO_ACTIVATION. */
+    int reverse;
+    const float *weight, *bias, *first_h, *first_c, *dy, *dlast_c;
+    float *gates, *recalled, *out, *last_c;
+    float *dgates, *previous, *extra, *dfirst_h, *dfirst_c;
+    double rate;
+    uint64_t key, first_sample;
+    void *scratch;
+};
+
+size_t nnk_recurrent_scratch_bytes(enum nnk_cell cell, size_t batch, size_t units);
+
+/* out = levels < rate ? old : fresh, where NULL stands for zeros. */
+struct nnk_zoneout {
+    size_t threads, count;
+    const float *levels, *fresh, *old;
+    float *out;
+    float rate;
+};
+
 struct nnk_dropout {
     size_t threads, samples, width;
     const float *x;

@@ -22,3 +22,8 @@
 #include "optimizers.h"
 #include "pooling.h"
 #include "random.h"
+
+#include "../recurrent_layout.h"
+#include "prepacked.h"
+#include "recurrent_cells.h"
+#include "recurrent.h"
