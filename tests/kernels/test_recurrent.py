@@ -5,7 +5,7 @@ from nntrainer_core import kernels
 from nntrainer_core.errors import Error
 from nntrainer_core.kernels import Recurrence
 from tests.kernels.harness import EDGES, LONG, exact
-from tests.oracle.recurrent import Cell
+from tests.oracle.recurrent import FUNCTIONS, Cell
 
 CELLS = {
     "rnn": {"family": "rnn"},
@@ -94,9 +94,10 @@ def test_a_mask_longer_than_one_draw(bench):
 
 
 @pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize("pair", ["none relu", "relu none", "sigmoid tanh"])
-def test_other_activations(bench, cell, pair):
-    check(bench, Recurrence(cell, *pair.split()), 3, 2, 9)
+@pytest.mark.parametrize("name", ["none", *sorted(FUNCTIONS.keys() & kernels.ACTIVATIONS)])
+def test_each_activation_in_both_roles(bench, cell, name):
+    check(bench, Recurrence(cell, activation=name), 3, 2, 9)
+    check(bench, Recurrence(cell, gate_activation=name), 3, 2, 9)
 
 
 @pytest.mark.usefixtures("isa")

@@ -12,12 +12,26 @@ import numpy as np
 from tests.oracle.kinds import MisfitError, kind, sometimes
 from tests.oracle.layers import draw_weighted, sigmoid
 
+
+def exponential_unit(alpha, scale):
+    return (
+        lambda x: scale * np.where(x > 0, x, alpha * np.expm1(x)),
+        lambda x: scale * np.where(x > 0, 1, alpha * np.exp(x)),
+    )
+
+
 # Each function, and its slope in terms of its input.
 FUNCTIONS = {
     "none": (lambda x: x, np.ones_like),
     "relu": (lambda x: np.maximum(x, 0), lambda x: x > 0),
     "sigmoid": (sigmoid, lambda x: sigmoid(x) * sigmoid(-x)),
     "tanh": (np.tanh, lambda x: 1 - np.tanh(x) ** 2),
+    "relu6": (lambda x: np.clip(x, 0, 6), lambda x: (x > 0) & (x < 6)),
+    "leaky_relu": (lambda x: np.maximum(x, 0.01 * x), lambda x: np.where(x < 0, 0.01, 1)),
+    "elu": exponential_unit(1, 1),
+    "selu": exponential_unit(1.67326324, 1.05070098),
+    "softplus": (lambda x: np.logaddexp(0, x), sigmoid),
+    "hard_sigmoid": (lambda x: np.clip(x / 6 + 0.5, 0, 1), lambda x: (abs(x) < 3) / 6),
 }
 GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 
@@ -192,7 +206,9 @@ def one_step(site, family, x, *states, **properties):
 def draw_cell(family, **choices):
     def draw(random, shape):
         properties = {"unit": shape[2]} | draw_weighted(random)
-        properties |= sometimes(random, 0.3, hidden_state_activation=list(FUNCTIONS))
+        properties |= sometimes(
+            random, 0.3, hidden_state_activation=["none", "relu", "sigmoid", "tanh"]
+        )
         if family != "rnn":  # Unbounded gates would make a sequence overflow.
             properties |= sometimes(random, 0.2, recurrent_activation=["sigmoid", "tanh"])
         if family == "gru":

@@ -6,12 +6,26 @@ struct cell_state {
     float *h, *c, *spare, *sums;
 };
 
+/* Any activation, on one vector, by the body of the kernel that applies it or its derivative. */
+OUTLINE floats by_activation_kernel(nnk_body body, int kind, floats x, floats dy) {
+    float in[LANES], incoming[LANES], out[LANES];
+    store(in, x);
+    store(incoming, dy);
+    body(&(struct nnk_activation){.kind = kind, .x = in, .dy = incoming, .out = out}, 0, LANES);
+    return load(out);
+}
+
+/* The usual two are inlined. All of them, at each use, would be many times the code. */
 INLINE floats squash(int kind, floats x) {
-    return kind == NNK_NO_ACTIVATION ? x : activate((enum nnk_activation_kind)kind, x);
+    if (kind == NNK_SIGMOID) return sigmoid(x);
+    if (kind == NNK_TANH) return hyperbolic_tangent(x);
+    return kind == NNK_NO_ACTIVATION ? x : by_activation_kernel(activate_range, kind, x, x);
 }
 
 INLINE floats unsquash(int kind, floats y, floats dy) {
-    return kind == NNK_NO_ACTIVATION ? dy : chain((enum nnk_activation_kind)kind, y, dy);
+    if (kind == NNK_SIGMOID) return dy * y * (1.0f - y);
+    if (kind == NNK_TANH) return dy * (1.0f - y) * (1.0f + y);
+    return kind == NNK_NO_ACTIVATION ? dy : by_activation_kernel(chain_range, kind, y, dy);
 }
 
 /* gates = f(gates + sums), in `count` columns from `first`. */

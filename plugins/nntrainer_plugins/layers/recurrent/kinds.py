@@ -6,7 +6,19 @@ import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.weighted import WeightedLayer
 
-RecurrentActivation = Literal["none", "relu", "sigmoid", "tanh"]
+# Those whose derivative follows from their output, which is all that is saved.
+RecurrentActivation = Literal[
+    "none",
+    "relu",
+    "sigmoid",
+    "tanh",
+    "relu6",
+    "leaky_relu",
+    "elu",
+    "selu",
+    "softplus",
+    "hard_sigmoid",
+]
 
 # NNTrainer takes rates up to this one for none.
 _LOWEST_RATE = 1e-3
