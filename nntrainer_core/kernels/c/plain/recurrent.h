@@ -4,7 +4,8 @@
 static double squashed(int kind, double x) {
     float in = (float)x, out = in;
     if (kind != NNK_NO_ACTIVATION)
-        activation_forward(&(struct nnk_activation){.kind = kind, .count = 1, .x = &in, .out = &out});
+        activation_forward(
+            &(struct nnk_activation){.kind = kind, .count = 1, .x = &in, .out = &out});
     return out;
 }
 
@@ -48,12 +49,14 @@ static void cell_gates(const struct nnk_recurrent *a, size_t row, const float *h
             if (a->recalled) a->recalled[row * units + j % units] = (float)sum;
             sum *= gates[j - units];
         }
-        gates[j] = (float)squashed(is_candidate ? a->activation : a->gate_activation, gates[j] + sum);
+        int kind = is_candidate ? a->activation : a->gate_activation;
+        gates[j] = (float)squashed(kind, gates[j] + sum);
         if (j / units == 1) reset_h[j - units] = gates[j] * h[j - units];
     }
 }
 
-static void cell_states(const struct nnk_recurrent *a, size_t sample, size_t t, float *h, float *c) {
+static void cell_states(const struct nnk_recurrent *a, size_t sample, size_t t, float *h,
+                        float *c) {
     size_t units = a->units, count = gate_count(a->cell);
     struct lstm_columns at = lstm_columns(a->cell, units);
     for (size_t j = 0; j < units; j++) {
@@ -84,7 +87,8 @@ static void recurrent_forward(const void *arguments) {
             size_t t = a->reverse ? a->steps - 1 - step : step;
             cell_gates(a, b * a->steps + t, h, c + units);
             cell_states(a, b, t, h, c);
-            cell_copy(h, 0, a->out + (b * a->out_steps + t % a->out_steps) * a->out_width, 0, units);
+            float *out = a->out + (b * a->out_steps + t % a->out_steps) * a->out_width;
+            cell_copy(h, 0, out, 0, units);
         }
         cell_copy(c, 0, a->last_c, b, units);
     }
@@ -163,8 +167,10 @@ static void recurrent_backward(const void *arguments) {
         for (size_t back = 0; back < a->steps; back++) {
             size_t t = a->reverse ? back : a->steps - 1 - back, row = b * a->steps + t;
             const float *dy = a->dy + (b * a->out_steps + t % a->out_steps) * a->out_width;
-            for (size_t j = 0; j < units; j++)
-                dh[j] = cell_dropped(a, b, t * units + j, dh[j] + (back < a->out_steps ? dy[j] : 0));
+            for (size_t j = 0; j < units; j++) {
+                if (back < a->out_steps) dh[j] += dy[j];
+                dh[j] = cell_dropped(a, b, t * units + j, dh[j]);
+            }
             if (count == 1) rnn_step_back(a, row, dh);
             if (count == 3) gru_step_back(a, row, dh);
             if (count == 4) lstm_step_back(a, row, dh, dc);
