@@ -90,6 +90,13 @@ from nntrainer_core.kernels._pooling import (
     max_pool_index_dtype,
 )
 from nntrainer_core.kernels._random import dropout, random_normal, random_uniform, shuffled_indices
+from nntrainer_core.kernels._recurrent import (
+    Recurrence,
+    recurrent_backward,
+    recurrent_forward,
+    recurrent_scratch_bytes,
+    zoneout,
+)
 from nntrainer_core.kernels._resampling import (
     flip_images,
     translate_images,
@@ -105,6 +112,7 @@ __all__ = [
     "ELEMENTWISE",
     "MAX_THREADS",
     "Attending",
+    "Recurrence",
     "Window",
     "activation_derivative",
     "activation_forward",
@@ -166,6 +174,9 @@ __all__ = [
     "normalize_range",
     "random_normal",
     "random_uniform",
+    "recurrent_backward",
+    "recurrent_forward",
+    "recurrent_scratch_bytes",
     "scale",
     "sgd_update",
     "shuffled_indices",
@@ -183,4 +194,5 @@ __all__ = [
     "upsample_derivative",
     "upsample_forward",
     "use_isa",
+    "zoneout",
 ]

@@ -11,6 +11,7 @@ from tests.oracle import (  # noqa: F401 (they fill the table)
     layers,
     losses,
     normalizations,
+    recurrent,
 )
 from tests.oracle.kinds import KINDS, Site, exact
 

@@ -13,6 +13,7 @@
 #include "plain/centroids.h"
 #include "plain/learning.h"
 #include "plain/random.h"
+#include "plain/recurrent.h"
 
 #include "plain/attention.h"
 #include "plain/mixture_attention.h"

@@ -37,3 +37,7 @@
 #include "mixture_attention.h"
 #include "normalization.h"
 #include "positions.h"
+#include "../recurrent_layout.h"
+#include "prepacked.h"
+#include "recurrent_cells.h"
+#include "recurrent.h"
