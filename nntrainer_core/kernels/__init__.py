@@ -63,6 +63,13 @@ from nntrainer_core.kernels._pooling import (
     max_pool_index_dtype,
 )
 from nntrainer_core.kernels._random import dropout, random_normal, random_uniform, shuffled_indices
+from nntrainer_core.kernels._tables import (
+    distinct_rows,
+    distinct_rows_scratch_bytes,
+    put_rows,
+    row_numbers,
+    take_rows,
+)
 from nntrainer_core.kernels._window import Window
 
 __all__ = [
@@ -93,6 +100,8 @@ __all__ = [
     "cross_softmax_derivative",
     "cross_softmax_forward",
     "default_threads",
+    "distinct_rows",
+    "distinct_rows_scratch_bytes",
     "dropout",
     "fill",
     "gemm",
@@ -106,8 +115,10 @@ __all__ = [
     "mse_derivative",
     "mse_forward",
     "normalize_range",
+    "put_rows",
     "random_normal",
     "random_uniform",
+    "row_numbers",
     "scale",
     "sgd_update",
     "shuffled_indices",
@@ -115,6 +126,7 @@ __all__ = [
     "softmax_forward",
     "standardize",
     "sum_squares",
+    "take_rows",
     "transpose",
     "use_isa",
 ]

@@ -42,6 +42,10 @@
     X(cross_sigmoid_derivative, nnk_loss)           \
     X(cross_softmax_forward, nnk_loss)              \
     X(cross_softmax_derivative, nnk_loss)           \
+    X(row_numbers, nnk_row_numbers)                 \
+    X(take_rows, nnk_table)                         \
+    X(put_rows, nnk_table)                          \
+    X(distinct_rows, nnk_distinct)                  \
     X(momentum_update, nnk_momentum)                \
     X(adam_update, nnk_adam)                        \
     X(dropout, nnk_dropout)                         \

@@ -7,6 +7,7 @@
 #include "plain/arrays.h"
 #include "plain/images.h"
 #include "plain/learning.h"
+#include "plain/tables.h"
 #include "plain/random.h"
 
 const nnk_kernel nnk_plain[] = {NNK_KERNELS(NNK_TABLE_ENTRY)};

@@ -130,6 +130,33 @@ struct nnk_loss {
     float *out;
 };
 
+/* out = x - lowest, from floats or their bits. found: the cells before the first invalid one. */
+struct nnk_row_numbers {
+    size_t threads, count, rows;
+    const float *x;
+    int32_t *out;
+    int lowest, bits;
+    size_t *found;
+};
+
+/* take_rows: out[i] = x[numbers[i] - first]. put_rows: out[numbers[i] - first] = x[i], or +=. */
+struct nnk_table {
+    size_t threads, count, rows, width, first;
+    const int32_t *numbers;
+    const float *x;
+    float *out;
+    int accumulate;
+};
+
+/* The scratch holds 2 count int32 from its first cache line on. */
+struct nnk_distinct {
+    size_t threads, count;
+    const int32_t *numbers;
+    int32_t *distinct, *places;
+    size_t *found;
+    void *scratch;
+};
+
 struct nnk_momentum {
     size_t threads, count;
     const float *grad;

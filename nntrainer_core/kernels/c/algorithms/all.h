@@ -20,5 +20,6 @@
 #include "batch_norm.h"
 #include "losses.h"
 #include "optimizers.h"
+#include "tables.h"
 #include "pooling.h"
 #include "random.h"
