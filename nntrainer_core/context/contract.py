@@ -1,5 +1,6 @@
 """What a layer has asked for and promised, as plain data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -48,6 +49,7 @@ class Declarations:
     layout: Layout | Literal["any"] = "nchw"
     independent_samples: bool = False
     fixed_inputs: frozenset[int] = frozenset()
+    row_sparse: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass

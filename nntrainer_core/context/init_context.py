@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
@@ -152,6 +152,7 @@ class InitContext:
         layout: Layout | Literal["any"] | None = None,
         independent_samples: bool | None = None,
         fixed_inputs: Collection[int] | None = None,
+        row_sparse: Mapping[str, int] | None = None,
     ) -> None:
         """Make promises that let the core spend less. It may use them or not.
 
@@ -169,6 +170,9 @@ class InitContext:
                              for whichever the inputs already have (see `ctx.layout`)
         independent_samples  a sample's results do not depend on the rest of its batch
         fixed_inputs         indexes of the inputs that have no derivative, such as token numbers
+        row_sparse           for a requested weight, the most rows n that a sample uses. Then
+                             `ctx.grads[name]` holds (batch, n) parts, each shaped like a row, and
+                             `ctx.grad_rows[name]` the row that each adds to, or -1 for none
         """
         if layout is not None:
             _check_choice("layout", layout, ("nchw", "nhwc", "any"))
@@ -182,9 +186,21 @@ class InitContext:
             "layout": layout,
             "independent_samples": independent_samples,
             "fixed_inputs": None if fixed_inputs is None else frozenset(fixed_inputs),
+            "row_sparse": None if row_sparse is None else self._row_counts(row_sparse),
         }
         changes = {key: value for key, value in given.items() if value is not None}
         self.contract.declarations = dataclasses.replace(self.contract.declarations, **changes)
+
+    def _row_counts(self, counts: Mapping[str, int]) -> dict[str, int]:
+        requests = self.contract.weights.items()
+        weights = {name: w.tensor for name, w in requests if w.tensor.kind is TensorKind.WEIGHT}
+        for name, count in counts.items():
+            _check_choice("requested weight", name, weights)
+            if weights[name].order or weights[name].shape[0] >= 2**31:
+                raise Error(f"a row-sparse '{name}' needs no `order`, and fewer than 2^31 rows")
+            if operator.index(count) < 1:
+                raise Error(f"row_sparse gives {count} rows of '{name}', but needs at least 1")
+        return {name: operator.index(count) for name, count in counts.items()}
 
     def _batched(self, axes: Sequence[int]) -> Shape:
         batch = self.input_shapes[0].batch

@@ -27,6 +27,7 @@ class OptimizerInitContext:
         self.states: dict[str, Tensor] = {}
         self.tensors: dict[str, Tensor] = {}
         self.elementwise = False
+        self.ignores_zeros = False
 
     def request_state(
         self, name: str, shape: Sequence[int] | None = None, *, init: float = 0.0
@@ -57,13 +58,21 @@ class OptimizerInitContext:
             order=self._weight.order if shape is None else None,
         )
 
-    def declare(self, *, elementwise: bool) -> None:
-        """Promise that each value is updated on its own.
+    def declare(
+        self, *, elementwise: bool | None = None, ignores_zeros: bool | None = None
+    ) -> None:
+        """Make promises that let the core spend less. It may use them or not.
 
-        The arrays are then flat and contiguous, and may be any stretch of the weight. Otherwise
-        they have the weight's logical shape, and may be strided.
+        elementwise    each value is updated on its own. The arrays are then flat and contiguous,
+                       and may hold any part of the weight, in several calls for one step.
+                       Otherwise they have the weight's logical shape, and may be strided.
+        ignores_zeros  a gradient of 0 changes neither that value nor its states, so the rows that a
+                       row-sparse gradient leaves out may be skipped
         """
-        self.elementwise = elementwise
+        if elementwise is not None:
+            self.elementwise = elementwise
+        if ignores_zeros is not None:
+            self.ignores_zeros = ignores_zeros
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)

@@ -46,6 +46,7 @@ class RunContext(HoldsArrays):
     loss: Array
     weights: ArrayDict
     grads: ArrayDict
+    grad_rows: ArrayDict  # for the weights declared row_sparse
     states: ArrayDict
     tensors: ArrayDict
     scratch: Array

@@ -42,6 +42,8 @@ from nntrainer_core.kernels._losses import (
     cross_sigmoid_forward,
     cross_softmax_derivative,
     cross_softmax_forward,
+    kld_derivative,
+    kld_forward,
     mse_derivative,
     mse_forward,
 )
@@ -108,6 +110,8 @@ __all__ = [
     "gemm_scratch_bytes",
     "global_max_derivative",
     "isa",
+    "kld_derivative",
+    "kld_forward",
     "max_pool_derivative",
     "max_pool_forward",
     "max_pool_index_dtype",

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nntrainer_core.context import Phase, implements
 from nntrainer_core.manager.forward_steps import Visit, like, summation, temporaries, unary
+from nntrainer_core.manager.row_updates import gradient_tensors
 from nntrainer_core.manager.schedule import Role, Step, numbered
 from nntrainer_core.manager.update_steps import Update, UpdateSteps
 from nntrainer_core.tensor import Tensor, TensorKind
@@ -40,11 +41,9 @@ class BackwardSteps:
             for i, value in enumerate(inputs)
             if final.needs_input_grads[i]
         }
-        weights = {name: final.contract.weights[name].tensor for name in final.trained}
-        grads: dict[Role, Tensor] = {
-            ("grad", name): like(weight, f"{weight.name}:grad", TensorKind.GRADIENT)
-            for name, weight in weights.items()
-        }
+        grads: dict[Role, Tensor] = {}
+        for name in final.trained:
+            grads |= gradient_tensors(final, name)
 
         gradient_reads = declared.gradient_reads if grads else frozenset[str]()
         derivative_reads = declared.derivative_reads if input_grads else frozenset[str]()
@@ -60,8 +59,9 @@ class BackwardSteps:
         needs_old = [bool(numbered(s.reads, "weight") or numbered(s.writes, "grad")) for s in steps]
         cut = len(steps) - needs_old[::-1].index(True) if grads else len(steps)
         self.steps += steps[:cut]
-        for name, weight in weights.items():
-            self.steps += self._updates.after_use(weight, grads["grad", name])
+        for name in final.trained:
+            weight, rows = final.contract.weights[name].tensor, grads.get(("grad_rows", name))
+            self.steps += self._updates.after_use(weight, grads["grad", name], rows)
         self.steps += steps[cut:]
 
         for (_, i), derivative in input_grads.items():

@@ -1,5 +1,6 @@
 """Bind a step's tensors to the arena, as the context that its plugin will see."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -51,7 +52,7 @@ class Binding:
         final = self.arena.plan.routes[self.mode].network.nodes[step.node]
         contract, arrays = final.contract, self.arrays(step)
         for role, tensor in step.writes.items() | step.reads.items() if final.rows else ():
-            if tensor.per_sample and role[0] in ("tensor", "loss"):
+            if tensor.per_sample and role[0] in ("tensor", "loss", "grad", "grad_rows"):
                 arrays[role] = arrays[role].reshape(-1, *tensor.shape[2:])
         method = f"{type(final.layer).__name__}.{METHODS[step.operation]}"
 
@@ -80,6 +81,7 @@ class Binding:
         input_shapes, output_shapes = at_hand(final.input_shapes), at_hand(contract.output_shapes)
         kinds = {name: request.tensor.kind for name, request in contract.weights.items()}
         weights = [name for name, kind in kinds.items() if kind is TensorKind.WEIGHT]
+        sparse = contract.declarations.row_sparse
         held = {
             "input": batches("input", input_shapes),
             "output": batches("output", output_shapes),
@@ -100,6 +102,7 @@ class Binding:
             loss=get("loss", 0),
             weights=ArrayDict({name: get("weight", name) for name in weights}),
             grads=ArrayDict({name: arrays.get(("grad", name)) for name in weights}),
+            grad_rows=ArrayDict({name: arrays.get(("grad_rows", name)) for name in sparse}),
             states=ArrayDict({name: get("state", name) for name in kinds if name not in weights}),
             tensors=ArrayDict({name: get("tensor", name) for name in contract.tensors}),
             scratch=arrays.get(("scratch", 0), self.arena.bytes[:0]),
@@ -110,7 +113,7 @@ class Binding:
     def update_context(self, step: Step) -> UpdateContext:
         weight = step.reads["weight", 0]
         flat = self.arena.plan.optimizers[weight].requests.elementwise
-        arrays: dict[str, dict[Any, Array]] = {"state": {}, "tensor": {}, "weight": {}, "grad": {}}
+        arrays: dict[str, dict[Any, Array]] = defaultdict(dict)
         for (kind, key), tensor in step.writes.items():
             view = self.arena.stored if flat else self.arena.logical
             array = view(tensor, self.mode)
@@ -119,7 +122,7 @@ class Binding:
             name=weight.name,
             threads=self.arena.plan.threads,
             weight=arrays["weight"][0],
-            grad=arrays["grad"][0],
+            grad=(arrays["grad"] or arrays["grad_chunk"])[0],
             states=ArrayDict(arrays["state"]),
             tensors=ArrayDict(arrays["tensor"]),
             _clock=self.clock,

@@ -14,6 +14,7 @@ from nntrainer_core.errors import Error
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.contexts import METHODS, Binding
 from nntrainer_core.manager.plan import Plan
+from nntrainer_core.manager.row_updates import RowUpdate, check_rows, densify
 from nntrainer_core.manager.schedule import Mode, Step, numbered
 from nntrainer_core.tensor import Tensor
 
@@ -125,8 +126,7 @@ class Program:
     def _bind(self, step: Step) -> Callable[[], None]:
         binding = self._binding
         if step.operation in METHODS:
-            bind = binding.update_context if step.operation == "update" else binding.run_context
-            return partial(getattr(self._plugin(step), METHODS[step.operation]), bind(step))
+            return self._bind_plugin(step)
         if step.operation in ("feed", "fetch"):
             return lambda: None
         if step.operation == "check":
@@ -138,6 +138,8 @@ class Program:
                 return partial(kernels.copy, *arrays, threads=threads)
             case "sum":
                 return partial(kernels.add, *arrays, threads=threads)
+            case "densify":
+                return partial(densify, *arrays, threads=threads)
             case "norm":
                 return partial(_norm, arrays[:-1], arrays[-1])
             case "clip":
@@ -155,6 +157,27 @@ class Program:
         rows, columns = map(int, step.constants)
         source, result = arrays[0].reshape(-1, rows, columns), arrays[1].reshape(-1, columns, rows)
         return partial(kernels.transpose, source, result, threads=threads)
+
+    def _bind_plugin(self, step: Step) -> Callable[[], None]:
+        binding, method = self._binding, getattr(self._plugin(step), METHODS[step.operation])
+        if ("grad_rows", 0) in step.reads:
+            return RowUpdate(method, binding.update_context(step), binding.arrays(step))
+        if step.operation == "update":
+            return partial(method, binding.update_context(step))
+        ctx, weights = (
+            binding.run_context(step),
+            self._route.network.nodes[step.node].contract.weights,
+        )
+        sparse = [
+            (weights[n].tensor, rows) for n, rows in ctx.grad_rows.items() if rows is not None
+        ]
+
+        def checked() -> None:
+            method(ctx)
+            for weight, rows in sparse:
+                check_rows(weight, rows)
+
+        return checked if sparse else partial(method, ctx)
 
     def _bind_check(self, step: Step) -> Callable[[], None]:
         losses, states = self._arrays(step.reads, "loss"), self._arrays(step.reads, "state")

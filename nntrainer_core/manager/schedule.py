@@ -17,7 +17,7 @@ Operation = Literal[
     "gradient",
     "derivative",
     "backward",
-    # The optimizer, on one weight.
+    # The optimizer, on one weight; a chunk at a time if the step reads grad_rows.
     "update",
     # The core's own.
     "feed",  # the caller has written the inputs and labels
@@ -29,6 +29,7 @@ Operation = Literal[
     "sum",
     "zero",
     "average",  # divide by the number of samples
+    "densify",  # add the parts of a row-sparse gradient into their rows
     "squares",  # their sum
     "norm",  # the root of a sum of such sums
     "clip",  # scale a gradient down if that norm exceeds a limit

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from nntrainer_core.context import Optimizer, OptimizerInitContext
 from nntrainer_core.manager.forward_steps import summation, unary
+from nntrainer_core.manager.row_updates import densification, runs_in_chunks, update_by_rows
 from nntrainer_core.manager.schedule import Role, Step
 from nntrainer_core.tensor import Tensor, TensorKind
 
@@ -19,6 +20,11 @@ class Update:
     decay: float  # times the weight, added to the gradient
     max_norm: float | None
 
+    @property
+    def needs_whole_gradient(self) -> bool:
+        changed_on_the_way = self.uses > 1 or self.decay != 0 or self.max_norm is not None
+        return changed_on_the_way or not runs_in_chunks(self.requests)
+
 
 @dataclass
 class UpdateSteps:
@@ -29,9 +35,17 @@ class UpdateSteps:
     _sums: dict[Tensor, tuple[Tensor, int]] = field(default_factory=dict)  # and the uses so far
     _clipped: dict[Tensor, Tensor] = field(default_factory=dict)
 
-    def after_use(self, weight: Tensor, grad: Tensor) -> list[Step]:
-        """The steps that follow a use's gradient, once that use no longer reads the weight."""
+    def after_use(self, weight: Tensor, grad: Tensor, rows: Tensor | None) -> list[Step]:
+        """The steps that follow a use's gradient, once that use no longer reads the weight.
+
+        With `rows`, `grad` holds the parts of a row-sparse gradient.
+        """
         steps, update = [], self.updates[weight]
+        if rows is not None:
+            if not update.needs_whole_gradient:
+                return [update_by_rows(weight, grad, rows, update.requests)]
+            steps.append(densification(weight, grad, rows))
+            grad = steps[0].writes["result", 0]
         earlier, uses = self._sums.pop(weight, (None, 0))
         if earlier is not None:
             steps.append(summation(earlier, grad, total := replace(grad)))
@@ -55,7 +69,11 @@ class UpdateSteps:
         norm = replace(squares["source", 0], name="gradient norm")
         steps.append(Step("norm", norm.node, squares, {("result", 0): norm}))
         for weight, grad in self._clipped.items():
-            reads: dict[Role, Tensor] = {("norm", 0): norm, ("grad", 0): grad}
+            reads: dict[Role, Tensor] = {
+                ("norm", 0): norm,
+                ("grad", 0): grad,
+                ("weight", 0): weight,
+            }
             limit = self.updates[weight].max_norm or 0.0
             steps.append(Step("clip", weight.node, reads, {("grad", 0): grad}, constants=(limit,)))
             steps += self._apply(weight, grad)

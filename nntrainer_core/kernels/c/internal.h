@@ -42,6 +42,8 @@
     X(cross_sigmoid_derivative, nnk_loss)           \
     X(cross_softmax_forward, nnk_loss)              \
     X(cross_softmax_derivative, nnk_loss)           \
+    X(kld_forward, nnk_loss)                        \
+    X(kld_derivative, nnk_loss)                     \
     X(row_numbers, nnk_row_numbers)                 \
     X(take_rows, nnk_table)                         \
     X(put_rows, nnk_table)                          \

@@ -123,11 +123,13 @@ struct nnk_batch_norm {
     void *scratch;
 };
 
-/* x and t are (samples, rows, width). out is (samples) forward, and shaped as x otherwise. */
+/* x and t are (samples, rows, width). out is (samples) forward, and shaped as x otherwise.
+ * The cross entropies take smoothing, and class_weights (width) unless it is NULL. */
 struct nnk_loss {
     size_t threads, samples, rows, width;
-    const float *x, *t;
+    const float *x, *t, *class_weights;
     float *out;
+    float smoothing;
 };
 
 /* out = x - lowest, from floats or their bits. found: the cells before the first invalid one. */

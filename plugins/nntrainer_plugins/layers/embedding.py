@@ -41,24 +41,24 @@ class Embedding(WeightedLayer):
         self.request_weight(ctx, "Embedding", (self.in_dim, self.out_dim))
         ctx.request_tensor("rows", (shape.width,), dtype=np.int32, per_sample=True)
         ctx.declare(
-            gradient_reads=[], derivative_reads=[], fixed_inputs=[0], independent_samples=True
+            gradient_reads=[],
+            derivative_reads=[],
+            fixed_inputs=[0],
+            row_sparse={"Embedding": shape.width},
+            independent_samples=True,
         )
 
     def forward(self, ctx: nn.RunContext) -> None:
-        rows, from_one, bits = (
-            ctx.tensors["rows"],
-            self.indices == "from_one",
-            self.indices == "uint32",
-        )
+        rows = ctx.tensors["rows"]
+        from_one, bits = self.indices == "from_one", self.indices == "uint32"
         bad = kernels.row_numbers(ctx.input, rows, self.in_dim, from_one=from_one, bits=bits)
         if bad is not None:
             raise self._out_of_range(ctx, bad)
         kernels.take_rows(ctx.weights["Embedding"], rows, ctx.output, threads=ctx.threads)
 
     def calc_gradient(self, ctx: nn.RunContext) -> None:
-        grad = ctx.grads["Embedding"]
-        kernels.fill(grad, 0.0, threads=ctx.threads)
-        kernels.put_rows(ctx.output_grad, ctx.tensors["rows"], grad, accumulate=True)
+        kernels.copy(ctx.output_grad, ctx.grads["Embedding"], threads=ctx.threads)
+        kernels.copy(ctx.tensors["rows"], ctx.grad_rows["Embedding"])
 
     def _out_of_range(self, ctx: nn.RunContext, at: int) -> nn.Error:
         sample, position = divmod(at, ctx.input_shape.width)

@@ -27,12 +27,29 @@ class WeightedLayer(nn.Layer):
         name: str,
         shape: Sequence[int],
         order: Sequence[int] | None = None,
+        *,
+        init: nn.InitializerName | None = None,
+        trainable: bool = True,
     ) -> None:
         l2 = self.weight_regularizer_constant if self.weight_regularizer == "l2norm" else 0.0
         ctx.request_weight(
-            name, shape, init=self.weight_initializer, order=order, l2=l2, decay=self.weight_decay
+            name,
+            shape,
+            init=init or self.weight_initializer,
+            trainable=trainable,
+            order=order,
+            l2=l2,
+            decay=self.weight_decay,
         )
 
-    def request_bias(self, ctx: nn.InitContext, length: int, name: str = "bias") -> None:
+    def request_bias(
+        self, ctx: nn.InitContext, length: int, name: str = "bias", *, trainable: bool = True
+    ) -> None:
         if not self.disable_bias:
-            ctx.request_weight(name, (length,), init=self.bias_initializer, decay=self.bias_decay)
+            ctx.request_weight(
+                name,
+                (length,),
+                init=self.bias_initializer,
+                trainable=trainable,
+                decay=self.bias_decay,
+            )

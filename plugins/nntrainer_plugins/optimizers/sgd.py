@@ -16,7 +16,7 @@ class Sgd(nn.Optimizer):
     def finalize(self, ctx: nn.OptimizerInitContext) -> None:
         if self.momentum:
             ctx.request_state("velocity")
-        ctx.declare(elementwise=True)
+        ctx.declare(elementwise=True, ignores_zeros=not self.momentum)
 
     def update(self, ctx: nn.UpdateContext) -> None:
         velocity = ctx.states.get("velocity")

@@ -83,6 +83,7 @@ class Setting:
     mode: Literal["training", "inference"] = "training"
     frozen: bool = False
     without_derivative: Collection[int] = ()
+    trained_in_front: Collection[int] = ()  # of these inputs, though they have no derivative
     aliasing: bool = False
     channels_last: bool = False
     batch_size: int = BATCH
@@ -116,8 +117,12 @@ class _Recorder:
         step = view.step
         if step.operation == "check" and self.forward_only:
             raise _ForwardDone  # before any counter moves, so that random masks stay as they are
-        own = step.node.partition("/")[0] == SUBJECT and step.operation in METHODS
-        own &= step.operation != "update"
+        own = step.node.partition("/")[0] == SUBJECT
+        if own and step.operation in ("clip", "decay", "update"):
+            # Here it is dense and summed over its uses, and the first of these has yet to change it.
+            name = gradient_name(step.reads["weight", 0].name)
+            self.values.setdefault(name, view.array(step.reads["grad", 0]).copy())
+        own &= step.operation in METHODS and step.operation != "update"
         if own and self.watcher:
             self.watcher(view, run)
         else:
@@ -130,11 +135,8 @@ class _Recorder:
             self._keep(name, view, step.reads["output_grad", 0], None)
             if self.is_loss:  # undo the core's averaging
                 self.values[name] *= view.samples
-        for (role, key), tensor in step.writes.items() if own else ():
-            if role == "loss":
-                self.values["the loss"] = view.array(tensor).copy()
-            elif role == "grad":
-                self.values[gradient_name(f"{step.node}/{key}")] = view.array(tensor).copy()
+        if own and ("loss", 0) in step.writes:
+            self.values["the loss"] = view.array(step.writes["loss", 0]).copy()
 
     def _keep(
         self, name: str, view: nn.StepView, tensor: nn.Tensor, like: nn.Tensor | None
@@ -155,12 +157,27 @@ class LayerRig(Rig):
     @cached_property
     def differentiable(self) -> list[int]:
         """The inputs that have a derivative."""
-        cls, fixed = self.case.cls, self.case.example.fixed_inputs
+        cls = self.case.cls
         methods = ("calc_derivative", "backward")
         written = any(getattr(cls, name) is not getattr(nn.Layer, name) for name in methods)
         if not (written or issubclass(cls, nn.Composite | nn.Loss)):
             return []
+        fixed = {*self.case.example.fixed_inputs, *self.declared_fixed}
         return [i for i in range(len(self.input_shapes)) if i not in fixed]
+
+    @cached_property
+    def declared_fixed(self) -> set[int]:
+        """The inputs that `finalize` declares to have none."""
+        if issubclass(self.case.cls, nn.Composite):
+            return set()
+        nodes = self.model(self._without_derivatives).plan().routes["train"].network.nodes
+        declared = nodes[SUBJECT].contract.declarations.fixed_inputs
+        return {i for i in range(len(self.input_shapes)) if i in declared}
+
+    @property
+    def _without_derivatives(self) -> Setting:
+        """Its model can be made before it is known which inputs have a derivative."""
+        return Setting(without_derivative=range(len(self.input_shapes)))
 
     @cached_property
     def plan(self) -> nn.Plan:
@@ -204,7 +221,8 @@ class LayerRig(Rig):
         layers: list[nn.Layer] = []
         sources = []
         for i, shape in enumerate(self.input_shapes):
-            wanted = i in self.differentiable and i not in setting.without_derivative
+            wanted = i not in setting.without_derivative and i in self.differentiable
+            wanted |= i in setting.trained_in_front
             layers.append(Tap(name=f"tap.{i}", input_shape=shape, trainable=wanted))
             if setting.channels_last:
                 layers.append(ChannelsLast(name=f"nhwc.{i}"))
@@ -214,7 +232,7 @@ class LayerRig(Rig):
 
     @cached_property
     def output_count(self) -> int:
-        alone = nn.Model(self.layers(INFERENCE), app_context=self.case.app)
+        alone = nn.Model(self.layers(self._without_derivatives), app_context=self.case.app)
         return self.case.example.outputs or len(alone.outputs)
 
     def model(self, setting: Setting) -> nn.Model:

@@ -7,11 +7,12 @@ import numpy as np
 import nntrainer_core as nn
 from nntrainer_sdk.conformance.checks import Broken, Checks, Skipped, compare, require_finite
 from nntrainer_sdk.conformance.common import COMMON
+from nntrainer_sdk.conformance.layer_indices import INDICES
 from nntrainer_sdk.conformance.layer_mathematics import MATHEMATICS, ROUNDING
 from nntrainer_sdk.conformance.layer_memory import MEMORY
 from nntrainer_sdk.conformance.layer_rig import BATCH, TRAINING, Data, LayerRig, Tap, per_sample
 
-LAYER_CHECKS = Checks[LayerRig](*COMMON, *MATHEMATICS, *MEMORY)
+LAYER_CHECKS = Checks[LayerRig](*COMMON, *MATHEMATICS, *MEMORY, *INDICES)
 
 _STEPS = 30
 

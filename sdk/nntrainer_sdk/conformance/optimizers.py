@@ -191,6 +191,34 @@ def chunks(rig: OptimizerRig) -> None:
     compare(found, expected, "in four chunks", tolerance=1e-7)
 
 
+@OPTIMIZER_CHECKS.add(
+    "ignores_zeros on an update with momentum, a decay, or an average that fades",
+    when=lambda rig: any(f.requests.ignores_zeros for f in rig.model().plan().optimizers.values()),
+)
+def ignores_zeros(rig: OptimizerRig) -> None:
+    """Where it is declared, a gradient of 0 changes neither that value nor its states."""
+
+    def watcher(view: nn.StepView, run: memory.Run) -> None:
+        step, grad = view.step, view.array(view.step.reads["grad", 0])
+        if not view.plan.optimizers[step.reads["weight", 0]].requests.ignores_zeros:
+            return run()
+        # Other values on each step, so that each has a history by the time that it gets a zero.
+        idle = (np.arange(grad.size).reshape(grad.shape) + model.iteration) % 3 == 0
+        grad[idle] = 0
+        kept = [
+            t for (kind, _), t in step.reads.items() if kind != "grad" and t.shape == grad.shape
+        ]
+
+        def idle_values() -> Values:
+            return {f"'{t.name.partition('/')[2]}'": view.array(t)[idle] for t in kept}
+
+        before = idle_values()
+        run()
+        return compare(idle_values(), before, f"where the gradient of step {model.iteration} is 0")
+
+    rig.train(model := rig.model(), watcher=watcher)
+
+
 SCHEDULER_CHECKS = Checks[Rig](*COMMON)
 
 _ITERATIONS = (*range(200), *(10**power + offset for power in range(3, 9) for offset in (-1, 0)))

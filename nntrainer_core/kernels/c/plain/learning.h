@@ -113,11 +113,20 @@ static void softmax_derivative(const void *arguments) {
     }
 }
 
+static double class_weight(const struct nnk_loss *a, size_t i) {
+    return a->class_weights ? a->class_weights[i % a->width] : 1;
+}
+
+static double smoothed(const struct nnk_loss *a, size_t i, size_t classes) {
+    return (1.0 - a->smoothing) * a->t[i] + (double)a->smoothing / classes;
+}
+
 static void sample_means(const struct nnk_loss *a, double (*term)(double x, double t)) {
     size_t size = a->rows * a->width;
     for (size_t sample = 0; sample < a->samples; sample++) {
         double sum = 0;
-        for (size_t i = sample * size; i < (sample + 1) * size; i++) sum += term(a->x[i], a->t[i]);
+        for (size_t i = sample * size; i < (sample + 1) * size; i++)
+            sum += class_weight(a, i) * term(a->x[i], smoothed(a, i, 2));
         a->out[sample] = (float)(sum / size);
     }
 }
@@ -136,8 +145,14 @@ static void mse_derivative(const void *arguments) {
 
 static void cross_sigmoid_derivative(const void *arguments) {
     const struct nnk_loss *a = arguments;
-    for (size_t i = 0; i < a->samples * a->rows * a->width; i++)
-        a->out[i] = (float)((sigmoid(a->x[i]) - a->t[i]) / (a->rows * a->width));
+    for (size_t i = 0; i < a->samples * a->rows * a->width; i++) {
+        double slope = class_weight(a, i) * (sigmoid(a->x[i]) - smoothed(a, i, 2));
+        a->out[i] = (float)(slope / (a->rows * a->width));
+    }
+}
+
+static double class_target(const struct nnk_loss *a, size_t i) {
+    return class_weight(a, i) * smoothed(a, i, a->width);
 }
 
 static void cross_softmax_forward(const void *arguments) {
@@ -146,8 +161,10 @@ static void cross_softmax_forward(const void *arguments) {
         double sum = 0;
         for (size_t row = 0; row < a->rows; row++, first += a->width) {
             struct normalizer n = normalizer(a->x + first, a->width);
-            for (size_t i = first; i < first + a->width; i++)
-                sum += a->t[i] * (n.log_sum + (a->t[i] != 0 ? n.top - a->x[i] : 0));
+            for (size_t i = first; i < first + a->width; i++) {
+                double t = class_target(a, i);
+                sum += t * (n.log_sum + (t != 0 ? n.top - a->x[i] : 0));
+            }
         }
         a->out[sample] = (float)sum;
     }
@@ -158,10 +175,30 @@ static void cross_softmax_derivative(const void *arguments) {
     for (size_t first = 0; first < a->samples * a->rows * a->width; first += a->width) {
         struct normalizer n = normalizer(a->x + first, a->width);
         double mass = 0;
-        for (size_t i = first; i < first + a->width; i++) mass += a->t[i];
+        for (size_t i = first; i < first + a->width; i++) mass += class_target(a, i);
         for (size_t i = first; i < first + a->width; i++)
-            a->out[i] = (float)(exp(a->x[i] - n.top - n.log_sum) * mass - a->t[i]);
+            a->out[i] = (float)(exp(a->x[i] - n.top - n.log_sum) * mass - class_target(a, i));
     }
+}
+
+static void kld_forward(const void *arguments) {
+    const struct nnk_loss *a = arguments;
+    size_t size = a->rows * a->width;
+    for (size_t sample = 0; sample < a->samples; sample++) {
+        double sum = 0;
+        for (size_t i = sample * size; i < (sample + 1) * size; i++) {
+            double x = a->x[i], t = a->t[i];
+            if (!isfinite(x) || x < 0 || t > 1) sum = NAN;
+            if (t != 0) sum += t * (log(t) - log(x + 1e-20));
+        }
+        a->out[sample] = (float)sum;
+    }
+}
+
+static void kld_derivative(const void *arguments) {
+    const struct nnk_loss *a = arguments;
+    for (size_t i = 0; i < a->samples * a->rows * a->width; i++)
+        a->out[i] = (float)(-a->t[i] / (a->x[i] + 1e-20));
 }
 
 static void momentum_update(const void *arguments) {
