@@ -12,7 +12,7 @@ from functools import cache
 import pytest
 
 import nntrainer_core as nn
-from nntrainer_core.manager import backward_steps, lifetimes, plan
+from nntrainer_core.manager import backward_steps, lifetimes, plan, update_steps
 from tests.oracle import trial
 from tests.oracle.features import features
 from tests.oracle.generator import generate
@@ -52,7 +52,9 @@ def test_the_graphs_have_every_feature():
     assert {name: count for name, count in counts.items() if count < 2} == {}
 
 
-@pytest.mark.parametrize("group", ["loss", "prediction", "gradient", "decay", "update", "state"])
+@pytest.mark.parametrize(
+    "group", ["loss", "prediction", "gradient", "clipping", "decay", "update", "state"]
+)
 def test_few_results_are_too_ill_conditioned_to_show_an_error_of_one_percent(group):
     tally = total_tally()
     assert tally[group, "sharp"] > len(SEEDS)
@@ -177,6 +179,20 @@ def a_learning_rate_off_by_one_percent(monkeypatch):
     monkeypatch.setattr(nn.UpdateContext, "rate", property(lambda ctx: 1.01 * rate(ctx)))
 
 
+def a_shared_gradient_that_is_not_summed(monkeypatch):
+    monkeypatch.setattr(
+        update_steps, "summation", lambda a, b, total: update_steps.unary("copy", b, total)
+    )
+
+
+def a_norm_of_one_gradient_alone(monkeypatch):
+    def alone(step):
+        first = {role: tensor for role, tensor in step.reads.items() if role[1] == 0}
+        return replace(step, reads=first) if step.operation == "norm" else step
+
+    edit_schedules(monkeypatch, lambda steps: map(alone, steps))
+
+
 FAULTS = {
     in_place_over_a_value_that_backward_reads: PlannerMismatchError,
     in_place_that_no_layer_offered: PlannerMismatchError,
@@ -186,6 +202,8 @@ FAULTS = {
     a_fan_out_that_is_not_summed: ReferenceMismatchError,
     a_derivative_off_by_one_percent: ReferenceMismatchError,
     a_learning_rate_off_by_one_percent: ReferenceMismatchError,
+    a_shared_gradient_that_is_not_summed: ReferenceMismatchError,
+    a_norm_of_one_gradient_alone: ReferenceMismatchError,
 }
 
 

@@ -139,7 +139,7 @@ class Program:
             case "sum":
                 return partial(kernels.add, *arrays, threads=threads)
             case "densify":
-                return partial(densify, *arrays, threads=threads)
+                return partial(densify, *arrays, first=0, threads=threads)
             case "norm":
                 return partial(_norm, arrays[:-1], arrays[-1])
             case "clip":

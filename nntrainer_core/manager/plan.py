@@ -199,12 +199,17 @@ def make_plan(graph: Graph, description: Description, planner: Planner, threads:
 
 def _in_file_order(network: Network) -> tuple[Tensor, ...]:
     """NNTrainer stores a shared weight at its last use if it is trainable, else at its first."""
+    uses = [
+        (request.tensor, request.trainable and node.layer.trainable)
+        for node in file_order(network.graph)
+        for request in network.nodes[node.name].contract.weights.values()
+    ]
+    frozen = {weight for weight, trainable in uses if not trainable}
     weights: dict[Tensor, None] = {}
-    for node in file_order(network.graph):
-        for request in network.nodes[node.name].contract.weights.values():
-            if request.trainable and node.layer.trainable:
-                weights.pop(request.tensor, None)
-            weights.setdefault(request.tensor)
+    for weight, _ in uses:
+        if weight not in frozen:
+            weights.pop(weight, None)
+        weights.setdefault(weight)
     return tuple(weights)
 
 
@@ -214,6 +219,7 @@ def _updates(
     requests = [f.contract.weights[name] for f in network.nodes.values() for name in f.trained]
     uses = Counter(request.tensor for request in requests)
     request_of = {request.tensor: request for request in requests}
+    max_norms = _max_norms(network, description.settings.clip_grad_by_norm)
     updates = {}
     for weight in filter(uses.get, weights):
         assert description.optimizer is not None
@@ -221,11 +227,18 @@ def _updates(
         with calling(optimizer, "finalize"):
             optimizer.finalize(ctx)
         decay = request_of[weight].l2 + request_of[weight].decay * (not optimizer.replaces_decay)
-        limit = description.settings.clip_grad_by_norm
-        limit = network.graph[weight.node].layer.clip_grad_by_norm if limit is None else limit
-        max_norm = limit if limit > _LOWEST_NORM else None
-        updates[weight] = Update(optimizer, ctx, uses[weight], decay, max_norm)
+        updates[weight] = Update(optimizer, ctx, uses[weight], decay, max_norms.get(weight))
     return updates
+
+
+def _max_norms(network: Network, for_all: float | None) -> dict[Tensor, float]:
+    """The limit of each clipped weight. A shared one takes the lowest among its layers."""
+    limits: dict[Tensor, float] = {}
+    for final in network.nodes.values():
+        limit = final.node.layer.clip_grad_by_norm if for_all is None else for_all
+        for request in final.contract.weights.values() if limit > _LOWEST_NORM else ():
+            limits[request.tensor] = min(limit, limits.get(request.tensor, limit))
+    return limits
 
 
 def _route(network: Network, schedule: Schedule, planner: Planner) -> Route:

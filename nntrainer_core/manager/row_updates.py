@@ -79,7 +79,7 @@ def update_by_rows(
     )
 
 
-def densify(parts: Array, rows: Array, grad: Array, first: int = 0, *, threads: int) -> None:
+def densify(parts: Array, rows: Array, grad: Array, *, first: int, threads: int) -> None:
     """The rows of the dense gradient from `first` on, as many as `grad` holds."""
     kernels.fill(grad, 0.0, threads=threads)
     kernels.put_rows(parts, rows, _table(grad), accumulate=True, first=first, threads=threads)
@@ -135,7 +135,7 @@ class RowUpdate:
         """Update one chunk, whose rows `numbers` count from `first`."""
         weight, context = pieces["weight", 0], self._context
         grad = self._chunk[: len(weight)]
-        densify(self._parts, numbers, grad, first, threads=context.threads)
+        densify(self._parts, numbers, grad, first=first, threads=context.threads)
         self._update(
             replace(
                 context,

@@ -48,6 +48,9 @@ class Sharing:
         while node.name not in self._owners:
             chain[node.name] = None
             source = node.layer.shared_from
+            if source and source.output:
+                message = f"found {source}, but it names a layer, not an output"
+                raise Error(message, key="shared_from", place=node.place)
             if source is None or source.node == node.name:
                 self._owners[node.name] = node.name
             elif source.node in chain:
@@ -57,7 +60,7 @@ class Sharing:
                     place=node.place,
                 )
             elif source.node not in graph:
-                hint = suggestion(source.node, (each.name for each in graph.nodes))
+                hint = suggestion(source.node, (n.name for n in graph.nodes if n is not node))
                 message = f"there is no layer '{source.node}'. {hint}"
                 raise Error(message, key="shared_from", place=node.place)
             else:

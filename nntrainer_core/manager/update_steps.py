@@ -69,11 +69,7 @@ class UpdateSteps:
         norm = replace(squares["source", 0], name="gradient norm")
         steps.append(Step("norm", norm.node, squares, {("result", 0): norm}))
         for weight, grad in self._clipped.items():
-            reads: dict[Role, Tensor] = {
-                ("norm", 0): norm,
-                ("grad", 0): grad,
-                ("weight", 0): weight,
-            }
+            reads: dict[Role, Tensor] = {("norm", 0): norm, ("grad", 0): grad}
             limit = self.updates[weight].max_norm or 0.0
             steps.append(Step("clip", weight.node, reads, {("grad", 0): grad}, constants=(limit,)))
             steps += self._apply(weight, grad)

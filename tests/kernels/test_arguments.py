@@ -59,13 +59,15 @@ def good_calls():
         "softmax_forward": ([*f(2, 2, 3)], "out"),
         "softmax_derivative": ([*f(3, 2, 3)], "dx"),
         "sgd_update": ([f(6), f(6), 0.1, f(6), 0.9], "weight velocity"),
+        "take_rows": ([f(4, 3), f(2, dtype="i4"), f(2, 3)], "out"),
+        "put_rows": ([f(2, 3), f(2, dtype="i4"), f(4, 3)], "table"),
         "adam_update": ([*f(4, 6), 0.1, 0.9, 0.99, 1e-7], "weight m v"),
         "dropout": ([f(2, 3), f(2, 3), 0.5, 1], "out"),
         "random_uniform": ([f(6), 0.0, 1.0, 1], "out"),
         "random_normal": ([f(6), 1.0, 1], "out"),
         "shuffled_indices": ([f(6, dtype=np.int64), 0, 6, 1], "out"),
     }
-    for loss in ("mse", "cross_sigmoid", "cross_softmax"):
+    for loss in ("mse", "cross_sigmoid", "cross_softmax", "kld"):
         calls[f"{loss}_forward"] = ([f(2, 3), f(2, 3), f(2)], "loss")
         calls[f"{loss}_derivative"] = ([*f(3, 2, 3)], "dx")
     return calls
@@ -120,6 +122,7 @@ def test_arrays_that_are_too_short(call):
         return
     for name, array in call.arrays.items():
         free = FREE_AXES.get(call.name, []) if name == "x" else []
+        free = [0] if name == "table" else free  # a number outside it picks no row
         for axis in set(range(array.ndim)) - set(free):
             shorter = array[:64] if name == "scratch" else np.delete(array, 0, axis)
             call.refuses("must have", **{name: np.ascontiguousarray(shorter)})

@@ -56,6 +56,50 @@ def test_value_and_derivative(bench, name, shape):
     bench.compare(run, LOSSES[name](exact(x), t), derivative(name, exact(x), t))
 
 
+@pytest.mark.parametrize("name", ["cross_sigmoid", "cross_softmax"])
+@pytest.mark.parametrize("shape", [*((3, 2, n) for n in EDGES[1:]), (3001, 2, 5), (0, 1, 4)])
+def test_smoothing_and_class_weights(bench, name, shape):
+    x, t = bench.normal(*shape), bench.input(bench.rng.random(shape))
+    w = bench.input(bench.rng.random(shape[2]))
+    options = {"smoothing": 0.25, "class_weights": w}
+
+    def run(threads):
+        loss, dx = bench.output(shape[0]), bench.writable(x)
+        getattr(kernels, f"{name}_forward")(x, t, loss, **options, threads=threads)
+        getattr(kernels, f"{name}_derivative")(dx, t, dx, **options, threads=threads)
+        return loss, dx
+
+    if name == "cross_softmax":
+        target = w * (0.75 * exact(t) + 0.25 / shape[2])
+        bench.compare(run, LOSSES[name](exact(x), target), derivative(name, exact(x), target))
+    else:
+        target = 0.75 * exact(t) + 0.125
+        loss = (w * (np.logaddexp(0, exact(x)) - x * target)).mean(axis=(1, 2))
+        bench.compare(run, loss, w * derivative(name, exact(x), target))
+
+
+@pytest.mark.parametrize("shape", [*((3, 1, n) for n in EDGES), (9001, 2, 5), (0, 1, 4)])
+def test_kld(bench, shape):
+    x = bench.input(bench.rng.uniform(1e-3, 0.2, shape))
+    t = bench.input(bench.rng.choice([0, 0.3, 1], shape))
+
+    def run(threads):
+        loss, dx = bench.output(shape[0]), bench.writable(x)
+        kernels.kld_forward(x, t, loss, threads=threads)
+        kernels.kld_derivative(dx, t, dx, threads=threads)
+        return loss, dx
+
+    terms = t * np.log(np.where(t > 0, t, 1) / exact(x))
+    bench.compare(run, terms.sum(axis=(1, 2)), -t / exact(x))
+
+
+def test_kld_is_finite_at_zero_and_nan_beyond_probabilities(isa):
+    loss, dx = evaluate("kld", [0, 0], [0, 1])
+    np.testing.assert_allclose([loss, dx], [[0, np.log(1e20)], [0, -1e20]], rtol=1e-6)
+    loss, _ = evaluate("kld", [-1, -1, np.nan, np.inf, 1, 1, 1], [0, 1, 0, 1, np.nan, -1, 2])
+    assert np.isnan(loss).all()
+
+
 def test_a_sample_may_be_one_number(isa):
     np.testing.assert_array_equal(evaluate("mse", [1, 5], [0, 2]), [[1, 9], [2, 6]])
 

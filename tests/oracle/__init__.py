@@ -4,6 +4,8 @@ The reference is float64 NumPy, written from NNTrainer's documented behaviour. I
 from the product:
 
     layers, losses   one entry for each type: its mathematics, and how to draw its properties
+    tables           the same for the embedding
+    training         how embeddings, shared weights, distribute and clipping are drawn
     optimizers       the updates and learning rates
     network          a whole graph, forward and backward
     generator        random graphs, and what to do with each

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import pairwise
 
-from tests.oracle import network
+from tests.oracle import network, training
 from tests.oracle.kinds import KINDS
 from tests.oracle.optimizers import OPTIMIZERS, SCHEDULERS
 from tests.oracle.trial import described
@@ -11,7 +11,8 @@ from tests.oracle.trial import described
 
 def features(recipe, records):
     """Every feature, and whether this trial had it."""
-    return _of_graph(recipe) | _of_types(recipe, records) | _of_calls(recipe) | _of_plans(records)
+    found = _of_graph(recipe) | _of_types(recipe, records) | _of_calls(recipe) | _of_plans(records)
+    return found | training.features(recipe, records)
 
 
 def _of_graph(recipe):
@@ -53,13 +54,16 @@ def _of_graph(recipe):
     }
 
 
+SOURCES = ("input", "embedding")
+
 # Choices that send a type down another path.
 VARIANTS = {
     "input": {"normalization": [True], "standardization": [True]},
     "activation": {"activation": ["relu", "sigmoid", "tanh", "softmax"]},
     "pooling2d": {"pooling": ["max", "average", "global_max", "global_average"]},
     "batch_normalization": {"axis": [None, 1, 2, 3], "weight_decay": [0.1]},
-    "fully_connected": {"weight_regularizer": ["l2norm"], "disable_bias": [True]},
+    "fully_connected": {"weight_regularizer": ["l2norm"], "disable_bias": [True], "lora_rank": [4]},
+    "embedding": {"indices": [None, "from_one", "uint32"]},
     "conv2d": {"padding": ["same"], "dilation": [(2, 2)], "stride": [(2, 2)]},
 }
 
@@ -68,7 +72,7 @@ def _of_types(recipe, records):
     """A type counts where a derivative flows through it, unless it is where data enters."""
     steps = [step for record in records for step in record.plan.routes["train"].schedule.steps]
     derived = {s.node for s in steps if any(role == "input_grad" for role, _ in s.writes)}
-    nodes = [node for node in recipe.nodes if node.name in derived or node.type == "input"]
+    nodes = [node for node in recipe.nodes if node.name in derived or node.type in SOURCES]
     found = {name: any(node.type == name for node in nodes) for name in KINDS}
     for name, variants in VARIANTS.items():
         for key, values in variants.items():
@@ -78,6 +82,9 @@ def _of_types(recipe, records):
         found[f"frozen {name}"] = any(n.type == name and n.name in recipe.frozen for n in nodes)
     found |= {name: recipe.optimizer[0] == name for name in OPTIMIZERS}
     found |= {name: recipe.scheduler[0] == name for name in SCHEDULERS}
+    found["a warm-up"] = "warmup_steps" in recipe.scheduler[1]
+    for key in ("label_smoothing", "class_weights"):
+        found[key] = any(key in node.properties for node in nodes)
     return found | {key: key in recipe.optimizer[1] for key in ("momentum", "torch_ref")}
 
 

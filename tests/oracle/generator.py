@@ -6,7 +6,7 @@ from random import Random
 
 import numpy as np
 
-from tests.oracle import network
+from tests.oracle import network, training
 from tests.oracle.kinds import KINDS, MisfitError, Site
 from tests.oracle.layers import ACTIVATIONS
 from tests.oracle.network import Node
@@ -133,7 +133,7 @@ class Growth:
         random = self.random
         loss = random.choice([None, None, None, None, "cross", *LOSSES])
         for i, end in enumerate(reversed(self.open_ends())):
-            if loss == "cross" or (loss and self.chance(0.3)):
+            if loss in ("cross", "kld") or (loss and self.chance(0.3)):
                 last = random.choice(["softmax", "sigmoid"])
                 if self.chance(0.5):
                     self.add("activation", {"activation": last}, [end])
@@ -147,6 +147,9 @@ class Growth:
 
     def add_loss(self, source):
         type_name = self.random.choice(LOSSES)
+        if follows := KINDS[type_name].follows:
+            self.add("activation", {"activation": self.random.choice(follows)}, [source])
+            source = self.nodes[-1].name, 0
         self.add(type_name, KINDS[type_name].draw(self.random, self.shapes[source]), [source])
 
     def frozen_stretch(self):
@@ -165,7 +168,9 @@ class Growth:
         draws = {node.section: KINDS[node.type].labels for node in nodes if node.is_loss}
 
         def with_data(method, samples):
-            inputs = {n: self.rng.normal(size=(samples, *s)) for n, s in sources.items()}
+            inputs = {
+                n: training.samples(nodes, n, self.rng, (samples, *s)) for n, s in sources.items()
+            }
             labels = {n: draws[n](self.rng, (samples, *s)) for n, s in label_shapes.items()}
             single = [{n: a.astype(np.float32) for n, a in d.items()} for d in (inputs, labels)]
             return Call(method, *single)
@@ -194,12 +199,14 @@ def generate(seed):
         growth.add_source()
     for _ in range(random.randint(2, 12)):
         growth.add_layer()
+        training.grow(growth)
     loss = growth.add_losses()
     frozen = growth.frozen_stretch()
     declared = [node.name for node in growth.nodes]
     if growth.chance(0.3):
         random.shuffle(declared)
     settings = {"batch_size": random.randint(2, 5), "threads": random.choice([1, 2]), "seed": seed}
+    settings |= training.finish(growth)
 
     def one_of(table):
         name = random.choice(list(table))

@@ -22,6 +22,7 @@ class Kind:
     inputs     the numbers of inputs to choose from; they all have one shape
     frequency  how often it is drawn, against the others
     labels     for a loss: (NumPy generator, shape) -> a valid label
+    follows    for a loss of probabilities: the activations that may come before it
     """
 
     run: Callable
@@ -29,6 +30,7 @@ class Kind:
     inputs: tuple[int, ...] = (1,)
     frequency: float = 1
     labels: Callable | None = None
+    follows: tuple[str, ...] = ()
 
 
 KINDS: dict[str, Kind] = {}
@@ -71,6 +73,7 @@ class Site:
     grads: dict = field(default_factory=dict)
     new_states: dict = field(default_factory=dict)
     decays: dict = field(default_factory=dict)  # the factor of the weight in its gradient
+    l2s: dict = field(default_factory=dict)  # the part of it that the loss has a term for
     penalty: float = 0.0
 
     @property
@@ -84,5 +87,5 @@ class Site:
             self.values[name] = drawn.astype(np.float32)
         value = np.asarray(self.values[name], np.float64).reshape(shape)
         self.penalty += 0.5 * l2 * np.sum(value**2)
-        self.decays[key] = l2 + decay
+        self.decays[key], self.l2s[key] = l2 + decay, l2
         return value

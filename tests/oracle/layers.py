@@ -56,12 +56,32 @@ def weight_and_bias(
 
 
 def draw_fully_connected(random, shape):
-    return {"unit": random.choice([1, 2, 3, 7, 17, shape[2], shape[2]])} | draw_weighted(random)
+    unit = {"unit": random.choice([1, 2, 3, 7, 17, shape[2], shape[2]])}
+    lora = sometimes(random, 0.15, lora_rank=(1, 4))
+    alpha = sometimes(random, 0.5 if lora else 0, lora_alpha=(3,))
+    return unit | lora | alpha | draw_weighted(random)
+
+
+def low_rank(site, x, w, b, rank, scale, weighted):
+    """Only A and B get gradients."""
+    thin = weighted | {"disable_bias": True}
+    first, _ = weight_and_bias(site, "loraA", (len(w), rank), rank, **thin)
+    second, _ = weight_and_bias(site, "loraB", (rank, len(b)), len(b), **thin)
+    merged = w + scale * first @ second
+
+    def back(dy):
+        whole = scale * np.einsum("bchi,bcho->io", x, dy)
+        site.grads = {"loraA": whole @ second.T, "loraB": first.T @ whole}
+        return dy @ merged.T
+
+    return x @ merged + b, back
 
 
 @kind(draw=draw_fully_connected, frequency=3)
-def fully_connected(site, x, *, unit, **weighted):
+def fully_connected(site, x, *, unit, lora_rank=None, lora_alpha=None, **weighted):
     w, b = weight_and_bias(site, "weight", (x.shape[3], unit), unit, **weighted)
+    if lora_rank:
+        return low_rank(site, x, w, b, lora_rank, (lora_alpha or lora_rank) / lora_rank, weighted)
 
     def back(dy):
         site.grads = {"weight": np.einsum("bchi,bcho->io", x, dy), "bias": dy.sum((0, 1, 2))}

@@ -1,10 +1,11 @@
 """A whole graph in float64: its shorthand written out, a pass forward and a pass back."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from tests.oracle import layers, losses  # noqa: F401 (they fill the table)
+from tests.oracle import layers, losses, tables  # noqa: F401 (they fill the table)
 from tests.oracle.kinds import KINDS, Site, exact
 
 
@@ -19,6 +20,9 @@ class Node:
     input_shape: tuple | None = None
     activation: str | None = None
     flatten: bool = False
+    shared_from: str | None = None
+    distribute: bool = False
+    clip_grad_by_norm: float = 0.0
 
     @property
     def is_loss(self):
@@ -42,7 +46,11 @@ def written_out(nodes, loss=None):
             followers["flatten"] = {}
         for type_name, properties in followers.items():
             name = f"{node.name}+{type_name}"
-            result.append(Node(name, type_name, properties, ((result[-1].name, 0),)))
+            result.append(
+                Node(
+                    name, type_name, properties, ((result[-1].name, 0),), distribute=node.distribute
+                )
+            )
             moved[node.name, 0] = name, 0
     for end in ends(result) if loss else ():
         if not end.is_loss:
@@ -52,7 +60,9 @@ def written_out(nodes, loss=None):
             if type_name == f"cross_{last}":
                 result.remove(end)
             inputs = end.inputs if type_name == f"cross_{last}" else ((end.name, 0),)
-            result.append(Node(f"{end.section}+loss", type_name, {}, inputs))
+            result.append(
+                Node(f"{end.section}+loss", type_name, {}, inputs, distribute=end.distribute)
+            )
     return result
 
 
@@ -65,6 +75,43 @@ def listed(arrays):
     return arrays if isinstance(arrays, list) else [arrays]
 
 
+def owners(nodes):
+    """For each node, the one whose name its weights have."""
+    found = {}
+    for node in nodes:
+        found[node.name] = found[node.shared_from] if node.shared_from else node.name
+    return found
+
+
+def _rows(array):
+    return array.reshape(-1, 1, 1, array.shape[3])
+
+
+def run_layer(node, site, xs):
+    """The outputs as a list, and `back`. Distributed, a layer takes rows for samples."""
+    if not node.distribute:
+        ys, back = KINDS[node.type].run(site, *xs, **node.properties)
+        return listed(ys), back
+
+    def samples(arrays):
+        return [array.reshape(*xs[0].shape[:3], -1) for array in listed(arrays)]
+
+    if np.ndim(site.mask):
+        site.mask = _rows(site.mask)
+    ys, back = KINDS[node.type].run(site, *map(_rows, xs), **node.properties)
+    return samples(ys), lambda *dys: samples(back(*map(_rows, dys)))
+
+
+def run_loss(node, x, label):
+    """Distributed, it is the sum of the losses of each row of the batch alone."""
+    run = partial(KINDS[node.type].run, **node.properties)
+    if not node.distribute:
+        return run(x, label)
+    rows = [run(x[:, :, [i]], label[:, :, [i]]) for i in range(x.shape[2])]
+    values, derivatives, predictions = zip(*rows, strict=True)
+    return sum(values), np.concatenate(derivatives, 2), np.concatenate(predictions, 2)
+
+
 @dataclass
 class Result:
     """`outputs` and `label_shapes` are by section; the rest by the name of a weight."""
@@ -74,6 +121,7 @@ class Result:
     label_shapes: dict = field(default_factory=dict)
     gradients: dict = field(default_factory=dict)  # of the losses alone, without any decay
     decays: dict = field(default_factory=dict)
+    l2s: dict = field(default_factory=dict)
     states: dict = field(default_factory=dict)
     penalty: float = 0.0
 
@@ -85,11 +133,13 @@ def run(nodes, weights, inputs, labels=None, *, training, frozen=(), masks=None,
     """
     result, values, derivatives, tape = Result(), {}, {}, []
     last = {node.name for node in ends(nodes)}
+    owner = owners(nodes)
+    frozen = {owner[name] for name in frozen if name in owner}
     for node in nodes:
         xs = [values[each] for each in node.inputs] or [inputs[node.name].astype(np.float64)]
         if node.is_loss:
             label = labels[node.section].astype(np.float64) if labels else np.zeros_like(xs[0])
-            loss, dx, prediction = KINDS[node.type].run(xs[0], label, **node.properties)
+            loss, dx, prediction = run_loss(node, xs[0], label)
             result.loss += rounding(loss, xs[0])
             result.outputs[node.section] = [prediction]
             result.label_shapes[node.section] = prediction.shape[1:]
@@ -97,13 +147,14 @@ def run(nodes, weights, inputs, labels=None, *, training, frozen=(), masks=None,
             derivatives[node.inputs[0]] = derivatives.get(node.inputs[0], 0) + dx
             continue
         mask = (masks or {}).get(node.name)
-        site = Site(node.name, weights, training, node.name in frozen, mask, rounding)
-        ys, back = KINDS[node.type].run(site, *xs, **node.properties)
-        ys = [rounding(y, *xs) for y in listed(ys)]
+        name = owner[node.name]
+        site = Site(name, weights | result.states, training, name in frozen, mask, rounding)
+        ys, back = run_layer(node, site, xs)
+        ys = [rounding(y, *xs) for y in ys]
         values |= {(node.name, i): y for i, y in enumerate(ys)}
         tape.append((node, site, ys, back))
-        result.penalty += site.penalty
-        result.states |= {f"{node.name}/{key}": value for key, value in site.new_states.items()}
+        result.penalty += 0 if node.shared_from else site.penalty
+        result.states |= {f"{name}/{key}": value for key, value in site.new_states.items()}
         if node.name in last:
             result.outputs[node.section] = ys
     result.loss += result.penalty
@@ -117,8 +168,8 @@ def run(nodes, weights, inputs, labels=None, *, training, frozen=(), masks=None,
             derivatives[source] = derivatives.get(source, 0) + rounding(dx, *dys)
         for key, decay in site.decays.items():
             if key in site.grads and not site.frozen:
-                name = f"{node.name}/{key}"
-                gradient = rounding(site.grads[key], *dys)
-                result.gradients[name] = gradient.reshape(np.shape(weights[name]))
-                result.decays[name] = decay
+                name = f"{site.name}/{key}"
+                gradient = rounding(site.grads[key], *dys).reshape(np.shape(weights[name]))
+                result.gradients[name] = result.gradients.get(name, 0) + gradient
+                result.decays[name], result.l2s[name] = decay, site.l2s[key]
     return result

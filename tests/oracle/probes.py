@@ -33,15 +33,25 @@ def as_nchw(view, tensor):
 
 
 class Gradients:
-    """By weight: `raw` is as the layer left it, and `applied` as the optimizer got it."""
+    """By weight: `raw` is as it was before any decay, and `applied` as the optimizer got it.
+
+    `unclipped` is as it was before that, for those that have a limit. All are dense.
+    """
 
     def __init__(self):
-        self.raw, self.applied = {}, {}
+        self.unclipped, self.raw, self.applied = {}, {}, {}
 
     def __call__(self, view, run):
         reads = view.step.reads
+        if view.step.operation == "clip":
+            grad = reads["grad", 0]
+            self.unclipped[grad.name.removesuffix(":grad")] = view.array(grad).copy()
         if view.step.operation in ("decay", "update"):
             name, gradient = reads["weight", 0].name, view.array(reads["grad", 0]).copy()
+            if ("grad_rows", 0) in reads:
+                parts, rows = gradient, view.array(reads["grad_rows", 0])
+                gradient = np.zeros(reads["weight", 0].shape, np.float32)
+                np.add.at(gradient, rows[rows >= 0], parts[rows >= 0])
             self.raw.setdefault(name, gradient)
             if view.step.operation == "update":
                 assert name not in self.applied, f"{name} is updated twice"

@@ -63,6 +63,8 @@ def test_each_derivative_matches_finite_differences(name):
     for case in range(24):
         properties = kind.draw(random, shape)
         x = rng.normal(size=(3, *shape))
+        if kind.follows:
+            x = 1 / (1 + np.exp(-x))
         if kind.labels:
             label, direction = kind.labels(rng, x.shape), rng.normal(size=x.shape)
             loss = partial(kind.run, t=label, **properties)

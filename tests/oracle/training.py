@@ -75,6 +75,8 @@ def _add_twin(growth):
     if not (candidates := [node for node in growth.nodes if owners[node.name] in weighted]):
         return
     model = growth.random.choice(candidates)
+    if model.type == "tracker":  # its second use would depend on the first through a statistic
+        return
     sources = list(growth.shapes)
     if model.type not in STATELESS:
         last = [node.name for node in growth.nodes if owners[node.name] == owners[model.name]][-1]
@@ -108,9 +110,7 @@ def features(recipe, records):
     clipped = [(r.unclipped[name], r.gradients[name]) for r in records for name in r.unclipped]
     return {
         "shared weights": bool(twins),
-        "shared running statistics": any(
-            n.type in ("batch_normalization", "tracker") for n in twins
-        ),
+        "shared running statistics": any(n.type == "batch_normalization" for n in twins),
         "a shared embedding": any(node.type == "embedding" for node in twins),
         "a distributed layer": any(not node.is_loss for node in spread),
         "a distributed loss": any(node.is_loss for node in spread),

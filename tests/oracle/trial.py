@@ -7,7 +7,7 @@ import numpy as np
 
 import nntrainer_core as nn
 from tests.oracle import network, probes
-from tests.oracle.optimizers import Trainer
+from tests.oracle.optimizers import Trainer, clipped
 from tests.oracle.plugins import PLUGINS
 from tests.oracle.tolerance import ZERO, ReferenceMismatchError, Tally, shakes
 
@@ -31,6 +31,7 @@ class Record:
     applied: dict = field(default_factory=dict)
     weights: dict = field(default_factory=dict)
     masks: dict = field(default_factory=dict)
+    unclipped: dict = field(default_factory=dict)
     plan: nn.Plan | None = None
 
 
@@ -55,6 +56,12 @@ def described(recipe):
             given["activation"] = node.activation
         if node.flatten:
             given["flatten"] = True
+        if node.shared_from:
+            given["shared_from"] = spelled(node.shared_from)
+        if node.distribute:
+            given["distribute"] = True
+        if node.clip_grad_by_norm:
+            given["clip_grad_by_norm"] = node.clip_grad_by_norm
         if name in recipe.frozen:
             given["trainable"] = False
         layers.append((node.type, given))
@@ -67,7 +74,8 @@ def build(recipe, **settings):
         for name, given in described(recipe)
     ]
     (optimizer, properties), (scheduler, rates) = recipe.optimizer, recipe.scheduler
-    if scheduler in ("constant", "exponential") and Random(recipe.seed).random() < 0.5:
+    implied = scheduler in ("constant", "exponential") and "warmup_steps" not in rates
+    if implied and Random(recipe.seed).random() < 0.5:
         settings["optimizer"] = nn.optimizer(optimizer, **properties, **rates)
     else:
         settings["optimizer"] = nn.optimizer(optimizer, **properties)
@@ -106,6 +114,7 @@ def play(recipe, *, poison, **settings):
             elif call.method == "predict":
                 record.predictions = dict(enumerate(network.listed(model.predict(x))))
         record.gradients, record.applied = gradients.raw, gradients.applied
+        record.unclipped = gradients.unclipped
         record.weights, record.masks, record.plan = dict(model.weights), masks.factors, model.plan()
         records.append(record)
     return records
@@ -181,12 +190,15 @@ class Audit:
             raise ReferenceMismatchError(
                 f"{sorted(record.applied)} were updated, not {sorted(exact.gradients)}"
             )
+        self._check_clipping(record)
+        decays = exact.l2s if self.recipe.optimizer[0] == "adamw" else exact.decays
         for name, expected in exact.gradients.items():
             raw = record.gradients[name].astype(np.float64)
-            compare("gradient", name, raw, expected, [s.gradients[name] for s in shaken])
-            decay = exact.decays[name] * before[name].reshape(raw.shape)
+            summed = record.unclipped.get(name, raw)
+            compare("gradient", name, summed, expected, [s.gradients[name] for s in shaken])
+            decay = decays[name] * before[name].reshape(raw.shape)
             self._compare_change("decay", name, raw, record.applied[name], decay)
-        for name, change in self.trainer.changes(record.applied).items():
+        for name, change in self.trainer.changes(record.applied, before).items():
             # Where the gradient is truly zero, the step may be rounding alone, and shows nothing.
             group = "update" if np.abs(exact.gradients[name]).max() > ZERO else "idle update"
             self._compare_change(group, name, before[name], record.weights[name], change)
@@ -216,6 +228,20 @@ class Audit:
             assert np.squeeze(actual).shape == np.squeeze(exact[i]).shape
             self.tally.compare("prediction", i, actual, exact[i], [s[i] for s in shaken])
 
+    def _check_clipping(self, record):
+        owner, limits = network.owners(self.nodes), {}
+        for name in record.gradients:
+            users = [node for node in self.nodes if owner[node.name] == name.partition("/")[0]]
+            own = [node.clip_grad_by_norm for node in users if node.clip_grad_by_norm > 1e-6]
+            limits[name] = self.recipe.settings.get("clip_grad_by_norm", min(own, default=0))
+        expected = clipped(record.gradients | record.unclipped, limits)
+        if set(record.unclipped) != set(expected):
+            raise ReferenceMismatchError(
+                f"{sorted(record.unclipped)} were clipped, not {sorted(expected)}"
+            )
+        for name, gradient in expected.items():
+            self.tally.compare("clipping", name, record.gradients[name], gradient)
+
     def _run(self, inputs, labels, **options):
         return network.run(self.nodes, self.weights, inputs, labels, frozen=self.frozen, **options)
 
@@ -244,8 +270,10 @@ class Audit:
     def _compare_change(self, group, name, before, after, expected, shaken=()):
         """Judge the change, which the value would dwarf, allowing for the value's own rounding."""
         change = after.astype(np.float64).ravel() - before.ravel()
-        # A weight is rounded once. A moving average rounds its factor, a product and a sum.
-        roundings = 3 if group == "state" else 1
+        # A weight is rounded once. A moving average rounds its factor, a product and a sum,
+        # and so does the decay of adamw.
+        shrinks = group.endswith("update") and "weight_decay" in self.recipe.optimizer[1]
+        roundings = 3 if group == "state" or shrinks else 1
         slack = roundings * FLOAT32_STEP / 2 * max(np.abs(before).max(), np.abs(after).max())
         self.tally.compare(group, name, change, expected, shaken, slack)
 

@@ -6,12 +6,12 @@ import pytest
 import nntrainer_core as nn
 from nntrainer_sdk import check
 from nntrainer_sdk.conformance.suite import KINDS, collect
-from tests.sdk import broken_layers, broken_others
+from tests.sdk import broken_indices, broken_layers, broken_others
 from tests.support import Gain
 
 BROKEN = [
     cls
-    for module in (broken_layers, broken_others)
+    for module in (broken_indices, broken_layers, broken_others)
     for cls in vars(module).values()
     if isinstance(cls, type) and "caught_by" in vars(cls)
 ]
@@ -21,7 +21,9 @@ SHAPE = [nn.Example(input_shape="2:4:5")]
 @pytest.mark.parametrize("cls", BROKEN, ids=lambda cls: cls.__name__)
 def test_a_broken_plugin_is_caught(cls):
     name, words = cls.caught_by
-    (item,) = (item for item in collect(cls, SHAPE) if item.check.name == name)
+    (item,) = (
+        item for item in collect(cls, vars(cls).get("examples", SHAPE)) if item.check.name == name
+    )
     result = item.run()
     assert result.status == "failed"
     assert words in result.message
@@ -98,11 +100,16 @@ class Block(nn.Composite):
         return ctx.add("addition", ctx.add("dropout", y, dropout_rate=0.2), ctx.input)
 
 
+class SharesInside(nn.Composite):
+    def compose(self, ctx):
+        return ctx.add(Gain(), ctx.add(Gain(), ctx.input, name="gain"), shared_from="gain")
+
+
 @pytest.mark.parametrize(
     "cls",
     [
         *(Gain, Steep, Sawtooth, Offset, Product, Noise, Block),
-        *(broken_layers.Square, broken_layers.Squares),
+        *(broken_layers.Square, broken_layers.Squares, broken_indices.Lookup, SharesInside),
         *(broken_others.Numbers, broken_others.Counts, broken_others.InARow),
     ],
     ids=lambda cls: cls.__name__,

@@ -119,9 +119,10 @@ class _Recorder:
             raise _ForwardDone  # before any counter moves, so that random masks stay as they are
         own = step.node.partition("/")[0] == SUBJECT
         if own and step.operation in ("clip", "decay", "update"):
-            # Here it is dense and summed over its uses, and the first of these has yet to change it.
-            name = gradient_name(step.reads["weight", 0].name)
-            self.values.setdefault(name, view.array(step.reads["grad", 0]).copy())
+            # Before the first of these it is dense, summed over its uses, and otherwise unchanged.
+            grad = step.reads["grad", 0]
+            name = gradient_name(grad.name.removesuffix(":grad"))
+            self.values.setdefault(name, view.array(grad).copy())
         own &= step.operation in METHODS and step.operation != "update"
         if own and self.watcher:
             self.watcher(view, run)
