@@ -18,7 +18,7 @@ pytestmark = needs_shared
 CASES = {folder: golden.cases(folder) for folder in ("layers", "models")}
 
 # Raise these when a new type or property lets more cases in.
-RUNNING = {"layers": 29, "models": 31}
+RUNNING = {"layers": 87, "models": 85}
 
 # The keys that hold each group's expected values.
 GROUPS = {

@@ -58,6 +58,8 @@ from nntrainer_core.kernels._losses import (
     cross_sigmoid_forward,
     cross_softmax_derivative,
     cross_softmax_forward,
+    kld_derivative,
+    kld_forward,
     mse_derivative,
     mse_forward,
 )
@@ -104,6 +106,13 @@ from nntrainer_core.kernels._resampling import (
     upsample_forward,
 )
 from nntrainer_core.kernels._strided import strided_combine, strided_copy, strided_sum
+from nntrainer_core.kernels._tables import (
+    distinct_rows,
+    distinct_rows_scratch_bytes,
+    put_rows,
+    row_numbers,
+    take_rows,
+)
 from nntrainer_core.kernels._take import take_derivative, take_forward
 from nntrainer_core.kernels._window import Window
 
@@ -145,6 +154,8 @@ __all__ = [
     "cross_softmax_derivative",
     "cross_softmax_forward",
     "default_threads",
+    "distinct_rows",
+    "distinct_rows_scratch_bytes",
     "dropout",
     "fill",
     "flip_images",
@@ -156,6 +167,8 @@ __all__ = [
     "grouped_conv2d_gradient",
     "grouped_conv2d_scratch_bytes",
     "isa",
+    "kld_derivative",
+    "kld_forward",
     "l2_normalize",
     "matmul",
     "matmul_scratch_bytes",
@@ -172,11 +185,13 @@ __all__ = [
     "normalization_forward",
     "normalization_scratch_bytes",
     "normalize_range",
+    "put_rows",
     "random_normal",
     "random_uniform",
     "recurrent_backward",
     "recurrent_forward",
     "recurrent_scratch_bytes",
+    "row_numbers",
     "scale",
     "sgd_update",
     "shuffled_indices",
@@ -189,6 +204,7 @@ __all__ = [
     "sum_squares",
     "take_derivative",
     "take_forward",
+    "take_rows",
     "translate_images",
     "transpose",
     "upsample_derivative",

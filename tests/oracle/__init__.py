@@ -7,6 +7,8 @@ from the product:
     images           the same for more convolutions, upsampling and preprocessing
     arithmetic       the same for the layers that shape, join or compute
     functions        the activations and other functions of one value
+    tables           the same for the embedding
+    training         how embeddings, shared weights, distribute and clipping are drawn
     optimizers       the updates and learning rates
     network          a whole graph, forward and backward
     generator        random graphs, and what to do with each

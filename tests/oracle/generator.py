@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 
-from tests.oracle import network
+from tests.oracle import network, training
 from tests.oracle.images import PREPROCESSING
 from tests.oracle.kinds import KINDS, Indices, MisfitError, Site, draw_indices
 from tests.oracle.layers import ACTIVATIONS
@@ -195,7 +195,7 @@ class Growth:
         random = self.random
         loss = random.choice([None, None, None, None, "cross", *LOSSES])
         for i, end in enumerate(reversed(self.open_ends())):
-            if loss == "cross" or (loss and self.chance(0.3)):
+            if loss in ("cross", "kld") or (loss and self.chance(0.3)):
                 last = random.choice(["softmax", "sigmoid"])
                 if self.chance(0.5) or 2 * math.prod(self.shapes[end][:2]) > MAX_SAMPLE_SIZE:
                     self.add("activation", {"activation": last}, [end])
@@ -209,6 +209,9 @@ class Growth:
 
     def add_loss(self, source):
         type_name = self.random.choice(LOSSES)
+        if follows := KINDS[type_name].follows:
+            self.add("activation", {"activation": self.random.choice(follows)}, [source])
+            source = self.nodes[-1].name, 0
         self.add(type_name, KINDS[type_name].draw(self.random, self.shapes[source]), [source])
 
     def frozen_stretch(self):
@@ -229,7 +232,9 @@ class Growth:
         draws = {node.section: KINDS[node.type].labels for node in nodes if node.is_loss}
 
         def with_data(method, samples):
-            inputs = {n: self.rng.normal(size=(samples, *s)) for n, s in sources.items()}
+            inputs = {
+                n: training.samples(nodes, n, self.rng, (samples, *s)) for n, s in sources.items()
+            }
             for name, count in self.index_counts.items():
                 inputs[name] = draw_indices(self.rng, count, inputs[name].shape)
             labels = {n: draws[n](self.rng, (samples, *s)) for n, s in label_shapes.items()}
@@ -260,15 +265,18 @@ def generate(seed):
         growth.add_source()
     for _ in range(random.randint(0, 5)):
         growth.add_layer()
+        training.grow(growth)
     growth.add_featured(FEATURED[seed % len(FEATURED)])
     for _ in range(random.randint(0, 5)):
         growth.add_layer()
+        training.grow(growth)
     loss = growth.add_losses()
     frozen = growth.frozen_stretch()
     declared = [node.name for node in growth.nodes]
     if growth.chance(0.3):
         random.shuffle(declared)
     settings = {"batch_size": random.randint(2, 5), "threads": random.choice([1, 2]), "seed": seed}
+    settings |= training.finish(growth)
 
     def one_of(table):
         name = random.choice(list(table))

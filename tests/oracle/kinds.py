@@ -43,6 +43,7 @@ class Kind:
     frequency  how often it is drawn, against the others
     labels     for a loss: (NumPy generator, shape) -> a valid label
     shape      a sample's shape that suits all its draws, for checking the reference itself
+    follows    for a loss of probabilities: the activations that may come before it
     """
 
     run: Callable
@@ -58,6 +59,8 @@ class Kind:
         further = range(random.choice(self.inputs) - 1)
         draw = self.others or (lambda *_: first)
         return [first, *(draw(random, first, properties) for _ in further)]
+
+    follows: tuple[str, ...] = ()
 
 
 KINDS: dict[str, Kind] = {}
@@ -100,6 +103,7 @@ class Site:
     grads: dict = field(default_factory=dict)
     new_states: dict = field(default_factory=dict)
     decays: dict = field(default_factory=dict)  # the factor of the weight in its gradient
+    l2s: dict = field(default_factory=dict)  # the part of it that the loss has a term for
     penalty: float = 0.0
     outputs_used: int = 3  # while a graph is drawn, how many there are to choose from
 
@@ -114,5 +118,5 @@ class Site:
             self.values[name] = drawn.astype(np.float32)
         value = np.asarray(self.values[name], np.float64).reshape(shape)
         self.penalty += 0.5 * l2 * np.sum(value**2)
-        self.decays[key] = l2 + decay
+        self.decays[key], self.l2s[key] = l2 + decay, l2
         return value

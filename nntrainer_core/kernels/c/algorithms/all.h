@@ -30,6 +30,7 @@
 #include "batch_norm.h"
 #include "losses.h"
 #include "optimizers.h"
+#include "tables.h"
 #include "pooling.h"
 #include "random.h"
 
