@@ -221,7 +221,7 @@ def batch_normalization(
     def back(dy):
         site.grads = {"gamma": np.sum(dy * normal, others), "beta": dy.sum(others)}
         if site.learning:
-            along = np.mean(dy * normal, others, keepdims=True)
+            along = site.rounding(np.mean(dy * normal, others, keepdims=True), dy)
             dy = dy - site.rounding(dy.mean(others, keepdims=True), dy) - normal * along
         return dy * gamma / deviation
 
