@@ -70,15 +70,15 @@ class Batch:
                 outside = ~((values >= low) & (values <= high))
                 self._refuse_any(outside, values, 0, port, f"a value from {low} to {high}")
 
-    def check_finite(self, count: int) -> None:
-        """A tanh or a maximum can hide such an input from the loss, but not from the gradients."""
+    def not_finite(self, count: int) -> str | None:
+        """In words, the first NaN or infinity in the inputs of the first `count` samples."""
         for port, inputs in zip(self._input_ports, self.inputs, strict=True):
             if (at := first_not_finite(inputs[:count])) is not None:
-                raise Error(
+                return (
                     f"sample {self._sample_numbers[at // inputs[0].size]} (counting from 0) has "
-                    f"the value {inputs.flat[at]} for '{port.name}', but training needs finite "
-                    "inputs. The step was stopped, and changed nothing."
+                    f"the value {inputs.flat[at]} for '{port.name}'"
                 )
+        return None
 
     def _refuse_any(self, bad: Array, values: Array, row: int, port: Port, needs: str) -> None:
         if bad.any():

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nntrainer_core import kernels
-from nntrainer_core.context import Array, Clock, Plugin, calling
+from nntrainer_core.context import Array, Clock, Plugin, calling, first_not_finite
 from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.contexts import METHODS, Binding
@@ -102,6 +102,33 @@ class Program:
                     "saved until weights are loaded into it."
                 )
             raise
+
+    def rehearse(self, fault: str) -> None:
+        """Refuse the batch if it would make a gradient NaN or infinite, and change nothing.
+
+        An infinite input may be a harmless mask, or a tanh may hide it from the loss though not
+        from the gradients. Updates come early, so only a step without them can tell in time.
+        """
+        steps, data = self._route.schedule.steps, [*self.inputs, *self.labels]
+        saved = [array.copy() for array in data]  # the step reuses their bytes
+        for index, call in self._calls:
+            step = steps[index]
+            if step.operation == "update":
+                if first_not_finite(self._arrays(step.reads, "grad")[0]) is not None:
+                    raise Error(
+                        f"{fault}, which makes the gradient of '{step.reads['weight', 0].name}' "
+                        "not finite, so the step was stopped and changed nothing"
+                    )
+            elif step.operation != "commit":
+                try:
+                    with np.errstate(all="ignore"):
+                        self._run_step(index, call)
+                except Error as error:
+                    if step.operation == "check":
+                        error.cause = f"{fault}, and {error.cause}"
+                    raise
+        for array, values in zip(data, saved, strict=True):
+            array[...] = values
 
     def _run_step(self, index: int, call: Callable[[], Any]) -> None:
         try:

@@ -41,6 +41,12 @@ class Feed:
         if self.length == 0:
             self._refuse_empty()
 
+    @property
+    def samples_per_epoch(self) -> int | None:
+        if self.length is None or not self._drops_last:
+            return self.length
+        return self.length - self.length % self._runtime.plan.batch_size
+
     def batches(self, epoch: int = 0, *, shuffle: bool = False) -> Iterator[Program]:
         """Programs whose inputs and labels hold the next batch. The last may be smaller."""
         runtime, producer = self._runtime, self._producer
@@ -77,7 +83,7 @@ class Feed:
             batch = _batch(self._runtime, self._mode, indices)
             with calling(self._producer, "read"):
                 self._producer.read(indices, batch)
-                _check(batch, len(batch), self._mode)
+                _check(self._runtime, batch, len(batch), self._mode)
         return len(indices)
 
     def _fill(self, done: int, room: int) -> int:
@@ -87,7 +93,7 @@ class Feed:
             samples = self._producer.fill(batch)
             if samples not in range(room + 1):
                 raise PluginError(f"returned {samples!r}, but it must count samples, 0 to {room}")
-            _check(batch, samples, self._mode)
+            _check(self._runtime, batch, samples, self._mode)
         return int(samples)
 
     def _refuse_empty(self) -> None:
@@ -137,14 +143,14 @@ def feed_one_batch(runtime: Runtime, x: Any, y: Any) -> Program:
         batch.set_input(array, i)
     for i, array in enumerate(labels):
         batch.set_label(array, i)
-    _check(batch, len(batch), "train")
+    _check(runtime, batch, len(batch), "train")
     return runtime.program("train", len(batch))
 
 
-def _check(batch: Batch, samples: int, mode: Mode) -> None:
+def _check(runtime: Runtime, batch: Batch, samples: int, mode: Mode) -> None:
     batch.check_labels(samples)
-    if mode == "train":
-        batch.check_finite(samples)
+    if mode == "train" and samples and (found := batch.not_finite(samples)):
+        runtime.program(mode, samples).rehearse(found)
 
 
 def _batch(runtime: Runtime, mode: Mode, sample_numbers: range | Array) -> Batch:

@@ -84,7 +84,9 @@ def fit(
             warnings.warn(f"{where}: not written, as there is no validation set", stacklevel=3)
         best = (-math.inf, -math.inf)
 
-        run = TrainingRun(model, runtime.epoch + epochs, feeds["train_set"].length, runtime.epoch)
+        run = TrainingRun(
+            model, runtime.epoch + epochs, feeds["train_set"].samples_per_epoch, runtime.epoch
+        )
         hooks.on_fit_begin(run=run)
         stack.callback(hooks.on_fit_end, run=run)
         for _ in range(epochs):

@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
+from tests.oracle.functions import sigmoid
 from tests.oracle.kinds import MisfitError, exact, kind, sometimes
-from tests.oracle.layers import draw_weighted, sigmoid
+from tests.oracle.layers import draw_weighted
 
 
 def softmax(x):

@@ -114,7 +114,7 @@ def run_layer(node, site, xs):
 def run_loss(node, x, label):
     """Distributed, it is the sum of the losses of each row of the batch alone."""
     run = partial(KINDS[node.type].run, **node.properties)
-    if not node.distribute:
+    if not node.distribute or node.type == "constant_derivative":
         return run(x, label)
     rows = [run(x[:, :, [i]], label[:, :, [i]]) for i in range(x.shape[2])]
     values, derivatives, predictions = zip(*rows, strict=True)

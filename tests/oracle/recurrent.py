@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tests.oracle.functions import sigmoid
 from tests.oracle.kinds import MisfitError, kind, sometimes
-from tests.oracle.layers import draw_weighted, sigmoid
+from tests.oracle.layers import draw_weighted
 
 
 def exponential_unit(alpha, scale):

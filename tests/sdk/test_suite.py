@@ -1,6 +1,7 @@
 """The suite as authors call it: from Python, from pytest and from the command line."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -136,7 +137,9 @@ def test_pytest_shows_one_named_test_for_each_check_and_times_each_phase(tmp_pat
         + "test_speed = benchmark_tests(Double)\n"
     )
     command = [sys.executable, "-m", "pytest", "-v", "--benchmark-max-time=0.01"]
-    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    # pytest-benchmark times nothing in what it takes for a worker of a parallel run.
+    env = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+    output = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
     assert "test_double[shapes-input_shape=4] PASSED" in output
     assert "test_double[derivative-input_shape=4] FAILED" in output
     assert "test_speed[calc_derivative-input_shape=4] PASSED" in output

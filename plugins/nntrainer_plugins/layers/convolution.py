@@ -153,9 +153,17 @@ class Conv1D(Convolution):
         nn.Example(filters=4, groups=2, kernel_size=2, stride=2, padding=1, input_shape="2:1:6"),
     )
 
-    def request_bias(self, ctx: nn.InitContext, length: int, name: str = "bias") -> None:
+    def request_bias(
+        self, ctx: nn.InitContext, length: int, name: str = "bias", *, trainable: bool = True
+    ) -> None:
         if self.keep_bias or not self.disable_bias:
-            ctx.request_weight(name, (length,), init=self.bias_initializer, decay=self.bias_decay)
+            ctx.request_weight(
+                name,
+                (length,),
+                init=self.bias_initializer,
+                trainable=trainable,
+                decay=self.bias_decay,
+            )
 
     def _fit(self, shape: nn.Shape) -> tuple[kernels.Window, nn.Shape]:
         if shape.height != 1:

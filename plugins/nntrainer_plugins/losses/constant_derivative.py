@@ -12,10 +12,8 @@ class ConstantDerivative(nn.Loss):
     examples = (nn.Example(input_shape="2:3:4", fixed_inputs=[0]),)
 
     def validate(self) -> None:
-        if self.distribute:
-            raise nn.Error(
-                "found true, but this loss treats all rows alike already", key="distribute"
-            )
+        if self.distribute:  # it treats all rows alike already
+            self.distribute = False
 
     def finalize(self, ctx: nn.InitContext) -> None:
         ctx.request_label(ctx.input_shape)

@@ -126,6 +126,18 @@ def test_an_infinite_input_that_the_loss_would_not_show_is_refused():
     assert model.iteration == 0
 
 
+def test_an_infinite_input_that_reaches_no_gradient_trains_as_a_large_one_does():
+    def trained(mask):
+        layers = [source(3, name="mask"), source(2), dense(3, name="fc")]
+        layers.append(nn.layer("addition", input_layers="mask,fc", activation="softmax"))
+        model = nn.Model(layers, loss="mse", optimizer="adam")
+        model.fit([[[0, mask, 0]], [[1, 2]]], [0], epochs=2)
+        return model
+
+    assert same_weights(trained(-np.inf), trained(-1e9))
+    assert trained(-np.inf).iteration == 2
+
+
 def test_ruined_weights_do_not_replace_a_good_file(tmp_path):
     model = small_classifier()
     model.weights["head/bias"] = [0, np.nan, 0]
