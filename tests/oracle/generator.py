@@ -1,6 +1,7 @@
 """Random graphs, each with its weights, its settings and a short life of calls."""
 
 import copy
+import itertools
 import math
 from dataclasses import dataclass
 from random import Random
@@ -23,6 +24,7 @@ MODAL = ["batch_normalization", "dropout", "tracker"]
 
 # Room for several vectors and a remainder on any axis, yet quick in the reference.
 MAX_SAMPLE_SIZE = 600
+MAX_FIRST_LOSS = 1000
 
 
 @dataclass(frozen=True)
@@ -259,7 +261,23 @@ class Growth:
 
 
 def generate(seed):
-    growth = Growth(seed)
+    """Products and powers of large values can diverge within three steps, leaving nothing to
+    compare. The reference alone decides which graphs are drawn again for that."""
+    for attempt in itertools.count():
+        recipe = _draw(seed, seed + attempt * 10**9)
+        nodes, first = network.written_out(recipe.nodes, recipe.loss), recipe.calls[0]
+        inputs, labels = (
+            {k: a.astype(float) for k, a in d.items()} for d in (first.inputs, first.labels)
+        )
+        if (
+            abs(network.run(nodes, recipe.weights, inputs, labels, training=False).loss)
+            < MAX_FIRST_LOSS
+        ):
+            return recipe
+
+
+def _draw(seed, stream):
+    growth = Growth(stream)
     random = growth.random
     for _ in range(random.choice([1, 1, 1, 2, 3])):
         growth.add_source()
