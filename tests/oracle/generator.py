@@ -1,7 +1,6 @@
 """Random graphs, each with its weights, its settings and a short life of calls."""
 
 import copy
-import itertools
 import math
 from dataclasses import dataclass
 from random import Random
@@ -263,7 +262,7 @@ class Growth:
 def generate(seed):
     """Products and powers of large values can diverge within three steps, leaving nothing to
     compare. The reference alone decides which graphs are drawn again for that."""
-    for attempt in itertools.count():
+    for attempt in range(100):
         recipe = _draw(seed, seed + attempt * 10**9)
         nodes, first = network.written_out(recipe.nodes, recipe.loss), recipe.calls[0]
         inputs, labels = (
@@ -274,6 +273,7 @@ def generate(seed):
             < MAX_FIRST_LOSS
         ):
             return recipe
+    raise AssertionError(f"every graph for seed {seed} is too steep")
 
 
 def _draw(seed, stream):
