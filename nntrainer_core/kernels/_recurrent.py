@@ -8,7 +8,7 @@ contiguous. A state that is None is zero, and a result that is None is not wante
 from dataclasses import dataclass
 
 from nntrainer_core.errors import Error, suggestion
-from nntrainer_core.kernels._activations import ACTIVATIONS, _kind
+from nntrainer_core.kernels._activations import ACTIVATIONS, ELEMENTWISE, _kind
 from nntrainer_core.kernels._call import NULL, Array, Call, Pointer, Shape, check_sizes
 from nntrainer_core.kernels._native import lib
 
@@ -22,18 +22,7 @@ _CELLS: dict[str, tuple[int, int]] = {
 }
 
 # Only the gates' values are kept, so an activation's derivative must follow from its output.
-_FROM_OUTPUT = {
-    "relu",
-    "sigmoid",
-    "tanh",
-    "relu6",
-    "leaky_relu",
-    "elu",
-    "selu",
-    "softplus",
-    "hard_sigmoid",
-}
-_ACTIVATIONS = ("none", *(name for name in ACTIVATIONS if name in _FROM_OUTPUT))
+_ACTIVATIONS = ("none", *(name for name in ACTIVATIONS if ELEMENTWISE[name].reads == "output"))
 
 # Scratch grows as the square of the units, and its size must not overflow.
 _MAX_UNITS = 2**24

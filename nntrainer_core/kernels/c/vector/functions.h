@@ -50,9 +50,10 @@ INLINE floats log_one_plus(floats x) {
     return multiply_add(s, multiply_add(square, polynomial(square, series, 7), -x), x);
 }
 
-/* ln x for x that is positive, normal and finite (so this one does not take NaN). */
+/* ln x for x that is positive, normal and finite (so this one does not take NaN). Other lanes give
+ * nonsense for the caller to mask, so the subtraction is unsigned: it must not overflow. */
 INLINE floats logarithm(floats x) {
-    ints exponent = ((ints)x - (ints)splat(0.70710678f)) >> 23;
+    ints exponent = (ints)((words)x - (words)splat(0.70710678f)) >> 23;
     floats mantissa = (floats)((words)x - ((words)exponent << 23)), n = to_floats(exponent);
     floats small = multiply_add(n, splat(LN2_TAIL), log_one_plus(mantissa - 1.0f));
     return multiply_add(n, splat(LN2_HEAD), small);
