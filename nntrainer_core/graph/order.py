@@ -1,6 +1,8 @@
 """The two orders of a graph's nodes: the one that runs, and the one that files follow."""
 
 import heapq
+import math
+from collections import Counter
 
 from nntrainer_core.errors import Error
 from nntrainer_core.graph.graph import Graph, Node
@@ -39,8 +41,18 @@ def file_order(graph: Graph) -> list[Node]:
         elif node.name not in seen:
             seen.add(node.name)
             stack.append((node, True))
-            stack += ((consumer, False) for consumer in reversed(graph.consumers[node.name]))
+            stack += ((consumer, False) for consumer in reversed(_successors(graph, node)))
     return finished[::-1]
+
+
+def _successors(graph: Graph, node: Node) -> list[Node]:
+    """NNTrainer gives an output that is read more than once a node right after its own, so the
+    readers of such outputs come before the others."""
+    consumers = {consumer.name: consumer for consumer in graph.consumers[node.name]}.values()
+    reads = [(s.output, each) for each in consumers for s in each.inputs if s.node == node.name]
+    counts = Counter(output for output, _ in reads)
+    reads.sort(key=lambda read: read[0] if counts[read[0]] > 1 else math.inf)
+    return [consumer for _, consumer in reads]
 
 
 def _cycle_error(graph: Graph, stuck: list[str]) -> Error:

@@ -198,9 +198,9 @@ def make_plan(graph: Graph, description: Description, planner: Planner, threads:
 
 
 def _in_file_order(network: Network) -> tuple[Tensor, ...]:
-    """NNTrainer stores a shared weight at its last use if it is trainable, else at its first."""
+    """NNTrainer stores a shared weight at its last use, or at its first if the layer is frozen."""
     uses = [
-        (request.tensor, request.trainable and node.layer.trainable)
+        (request.tensor, request.tensor.kind is TensorKind.WEIGHT and node.layer.trainable)
         for node in file_order(network.graph)
         for request in network.nodes[node.name].contract.weights.values()
     ]

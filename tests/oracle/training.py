@@ -44,6 +44,8 @@ def samples(nodes, name, rng, shape):
 def _add_embedding(growth):
     shape = 1, 1, growth.random.choice([1, 3, 6])
     growth.add("embedding", KINDS["embedding"].draw(growth.random, shape), input_shape=shape)
+    if growth.chance(0.4):
+        _add_twin(growth, growth.nodes[-1])
 
 
 def _add_distributed(growth):
@@ -68,13 +70,13 @@ def _add_distributed(growth):
     growth.weights |= site.values
 
 
-def _add_twin(growth):
+def _add_twin(growth, model=None):
     """A further use of some node's weights, which may itself be such a use."""
     weighted = {name.partition("/")[0] for name in growth.weights}
     owners = network.owners(growth.nodes)
     if not (candidates := [node for node in growth.nodes if owners[node.name] in weighted]):
         return
-    model = growth.random.choice(candidates)
+    model = model or growth.random.choice(candidates)
     if model.type == "tracker":  # its second use would depend on the first through a statistic
         return
     sources = list(growth.shapes)

@@ -55,6 +55,7 @@ class Bin(nn.Format):
 
     def read_weights(self, path: Path, into: nn.Snapshot) -> nn.Progress | None:
         slots = todays_slots(into, self.app)
+        _warn_of_frozen_sharing(into)
         with open(path, "rb") as file:
             contents = _Survey(file, into).contents(slots)
             held = {slot.name for slot, _ in contents.weights}
@@ -81,6 +82,7 @@ class Bin(nn.Format):
 
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
         slots, progress = todays_slots(snapshot, self.app), snapshot.progress
+        _warn_of_frozen_sharing(snapshot)
         if max(progress.epoch, progress.iteration) >> 32:
             raise nn.Error(f"it cannot count to iteration {progress.iteration:,}: it has 32 bits")
         for slot in slots:
@@ -92,6 +94,17 @@ class Bin(nn.Format):
                     _write(file, slot, snapshot.optimizer_state.get(slot.name, {}).get(state))
         if snapshot.optimizer:
             file.write(_TRAILER.pack(progress.epoch, progress.iteration))
+
+
+def _warn_of_frozen_sharing(snapshot: nn.Snapshot) -> None:
+    for name, users in snapshot.users.items():
+        if len(users) > 1 and not all(layer.trainable for layer in users):
+            warnings.warn(
+                f"'{name}' is shared and frozen, which moves it in a .bin, so the file fits only "
+                "a model with the same layers frozen. A .safetensors file has no such limit.",
+                stacklevel=1,
+            )
+            return
 
 
 class _Survey:

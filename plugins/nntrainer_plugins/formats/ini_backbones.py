@@ -115,7 +115,13 @@ class Backbones:
 
         def resolved(section: nn.Section, key: str, scope: _Scope) -> dict[str, str | None]:
             with nn.located(section.place, key):
-                sources = [_resolved(each, scope, kept) for each in connections(section, key)]
+                # A generated loss, such as mse0, has no section: the core checks those names.
+                sources = [
+                    each
+                    if key == "label_layers" and scope.find(each.node) is None
+                    else _resolved(each, scope, kept)
+                    for each in connections(section, key)
+                ]
             return {key: ",".join(map(str, sources)) or None}
 
         sections = [

@@ -1,6 +1,7 @@
 """Text that NNTrainer's releases read differently, made explicit so that no one else need know."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -85,6 +86,14 @@ def _with_todays_notes(layer: nn.Section) -> nn.Section:
     for key in _BOTH.get(type_of(layer), ()):
         if key not in layer.values:
             layer = noted(layer, key, _TODAYS_MEANINGS[key])
+    if "," in (shape := layer.values.get("input_shape", "")) and ":" not in shape:
+        layer = noted(layer, "input_shape", "several inputs; 0.2 read one shape")
+        if not layer.values.get("input_layers") and type_of(layer) == "input":
+            warnings.warn(
+                f"{layer.place.text('input_shape')}: {shape[:40]} is read as several inputs. "
+                "For one shape write it with colons, or set dialect = 0.2 in [Model].",
+                stacklevel=1,
+            )
     return layer
 
 

@@ -59,6 +59,7 @@ _OWN_KEYS = {
     *("unit_variance", "groups", "keep_means", "causal_mask"),
     *("indices", "gate_order", "full_reverse_state"),
 }
+_OWN_KEYS_OF_TYPE = {"sgd": ["momentum"], "rnn": ["bidirectional"], "gru": ["bidirectional"]}
 
 
 def is_layer(section: nn.Section) -> bool:
@@ -130,13 +131,20 @@ def without_foreign_keys(section: nn.Section, app: nn.AppContext) -> nn.Section:
 
 
 def without_unused_own_keys(section: nn.Section, app: nn.AppContext) -> nn.Section:
-    unused = ["loss"] if section.name == "model" and section.values.get("loss") == "none" else []
-    if own := _OWN_KEYS & section.values.keys():
-        declared = declared_by(section, app)
-        unused += (
-            k for k in own & declared.keys() if declared[k].default_text == section.values[k]
-        )
+    unused = _unused_own_keys(section, app)
+    if section.name == "model":
+        values = section.values
+        keys = {key.removeprefix("loss."): values[key] for key in values if key.startswith("loss.")}
+        loss = nn.Section("loss", {"type": values.get("loss", ""), **keys})
+        unused += (f"loss.{key}" for key in _unused_own_keys(loss, app))
+        unused += ["loss"] if values.get("loss") == "none" else []
     return edited(section, dict.fromkeys(unused))
+
+
+def _unused_own_keys(section: nn.Section, app: nn.AppContext) -> list[str]:
+    own = {*_OWN_KEYS, *_OWN_KEYS_OF_TYPE.get(type_of(section), ())} & section.values.keys()
+    declared = declared_by(section, app) if own else {}
+    return [k for k in own & declared.keys() if declared[k].default_text == section.values[k]]
 
 
 def with_bias_as_read(section: nn.Section) -> nn.Section:

@@ -24,7 +24,7 @@ class Embedding(WeightedLayer):
         default="current",
         help="current: floats from 0, with fractions dropped. from_one (NNTrainer 0.2 and 0.3): "
         "floats from 1, and 0 is padding, which gives zeros. uint32 (0.4 and 0.5): each cell's "
-        "four bytes are an integer from 0.",
+        "four bytes are an integer from 0, as x.astype(np.uint32).view(np.float32) gives.",
     )
 
     examples = (
@@ -68,6 +68,7 @@ class Embedding(WeightedLayer):
             needed = f"from 1 to {self.in_dim}, or 0 for padding"
         elif self.indices == "uint32":
             found = f"{cell.view(np.uint32)} (the bits of the float {found})"
+            needed += ". From Python, pass x.astype(np.uint32).view(np.float32)"
         # A distributed layer sees the rows of all the samples as its batch.
         unit = "row" if self.distribute else "sample"
         return nn.Error(

@@ -98,3 +98,15 @@ def test_the_model_can_order_its_inputs_and_labels():
 def test_a_deep_graph_needs_no_recursion():
     model = nn.Model([source(1), *(nn.layer("activation", activation="relu") for _ in range(1500))])
     assert model.predict([[2.0]]).tolist() == [[2.0]]
+
+
+def test_readers_of_a_shared_output_are_ordered_as_behind_nntrainers_multiout():
+    head = [source(8), nn.layer("split", name="s", axis=3, split_number=2)]
+    reads = {"a": "s(0)", "b": "s(1)", "c": "s(1)"}
+
+    def readers(reads):
+        return [*(dense(4, name=n, input_layers=r) for n, r in reads.items()), add(*reads)]
+
+    fan = nn.layer("multiout", name="fan", input_layers="s(1)")
+    written_out = [*head, fan, *readers(reads | {"b": "fan(0)", "c": "fan(1)"})]
+    assert weighted_layers([*head, *readers(reads)]) == weighted_layers(written_out) == list("acb")

@@ -181,3 +181,8 @@ def test_backbones_past_the_limits_are_refused_at_once(model, write, levels, cop
     begin = time.process_time()
     assert message in refusal(model(net=f"backbone={levels}.ini"))
     assert time.process_time() - begin < 1
+
+
+def test_label_layers_may_name_a_generated_loss(model):
+    path = model(Model="loss=mse label_layers=mse0", block="backbone=block.ini")
+    assert [port.name for port in nn.Model.load(path).labels] == ["block/join"]

@@ -182,3 +182,14 @@ def test_save_best_path_keeps_the_best_epoch(path):
     assert model.epoch == best.epoch
     with pytest.warns(UserWarning, match="save_best_path: not written"):
         model.fit(x, y)
+
+
+def test_a_shared_lora_layer_stands_whole_at_its_last_use(path):
+    first, last = (dense(4, name=name, lora_rank=2, shared_from="a") for name in "ab")
+    model = nn.Model([source(4), first, dense(4, name="m"), last])
+    assert [name.partition("/")[0] for name in model.weights] == list("mmaaaa")
+    model.save(path)
+    model.set_trainable("b", False)
+    for call in (model.save, model.load_weights):
+        with pytest.warns(UserWarning, match="'a/weight' is shared and frozen"):
+            call(path)

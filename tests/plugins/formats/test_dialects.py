@@ -189,3 +189,16 @@ def test_plan_shows_the_choice_where_it_matters(write, capsys):
     inferred = notes(TWO_WAYS + ini(z="type=dropout dropout=0.5"))[0]
     assert inferred.startswith("[Model] dialect: 0.3, from the old spelling at ")
     assert inferred.endswith("m.ini:11: [z] dropout")
+
+
+def test_a_shape_with_commas_is_pointed_out(write):
+    with pytest.warns(UserWarning, match=r"read as several inputs.*dialect = 0.2"):
+        read(write, "type=input input_shape=1,28,28")
+
+
+def test_our_own_keys_are_saved_only_where_they_are_used(tmp_path):
+    layers = [nn.layer("gru", input_shape="2:3", unit=2, bidirectional=False)]
+    loss, optimizer = nn.loss("cross_softmax", label_smoothing=0), nn.optimizer("sgd", momentum=0)
+    nn.Model(layers, loss=loss, optimizer=optimizer).save(tmp_path / "m.ini")
+    text = (tmp_path / "m.ini").read_text()
+    assert [key for key in ("bidirectional", "smoothing", "momentum") if key in text] == []

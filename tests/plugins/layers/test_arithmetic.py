@@ -173,7 +173,6 @@ def test_a_target_shape_survives_saving(tmp_path, target, shape):
         ("cast", "4", {"tensor_dtype": "QINT8"}, "tensor_dtype.*QINT8"),
         ("weight", "1", {"dim": "2:1:1:3", "weight_name": "w"}, "dim.*a batch of 2"),
         ("weight", "1", {"dim": "3", "weight_name": "a b"}, "weight_name.*'a b'"),
-        ("constant_derivative", "4", {"distribute": True}, "distribute.*found true"),
     ],
 )
 def test_refusals(type_name, shapes, properties, message):

@@ -54,7 +54,7 @@ class ZoneoutLstmCell(LstmKind):
         if self.test:
             shape = (self.max_timestep * self._batch, self.unit)
             for name in _MASKS:
-                ctx.request_weight(name, shape, init=1.0, trainable=False)
+                ctx.request_state(name, shape, init=1.0)
         self._zones = ctx.training and (self.test or any(self._rates))
         if self._zones:
             for name in ("dh", "dc"):
@@ -91,7 +91,7 @@ class ZoneoutLstmCell(LstmKind):
         """Choose by the mask of h (state 0) or of c. A random one is drawn again at each use."""
         if self.test:
             first = self.timestep * self._batch + ctx.first_sample
-            levels, rate = ctx.weights[_MASKS[state]][first : first + len(out)], 0.5
+            levels, rate = ctx.states[_MASKS[state]][first : first + len(out)], 0.5
         else:
             levels, rate = ctx.tensors["levels"], self._rates[state]
             ctx.random_uniform(levels, state)
