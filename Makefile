@@ -17,7 +17,8 @@ $(ENV): pyproject.toml setup.py $(C_SOURCES) $(CONTRIB)
 	touch $@
 
 test: lint
-	$(PY) -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --benchmark-disable
+	$(PY) -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder \
+		--benchmark-disable
 
 lint: $(ENV)
 	$(VENV)/bin/ruff format --check .

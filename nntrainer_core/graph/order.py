@@ -1,8 +1,8 @@
 """The two orders of a graph's nodes: the one that runs, and the one that files follow."""
 
 import heapq
-import math
 from collections import Counter
+from collections.abc import Mapping
 
 from nntrainer_core.errors import Error
 from nntrainer_core.graph.graph import Graph, Node
@@ -33,6 +33,7 @@ def file_order(graph: Graph) -> list[Node]:
     """
     finished: list[Node] = []
     seen: set[str] = set()
+    position = {node.name: i for i, node in enumerate(graph.nodes)}
     stack: list[tuple[Node, bool]] = [(node, False) for node in reversed(graph.nodes)]
     while stack:
         node, leaving = stack.pop()
@@ -41,18 +42,24 @@ def file_order(graph: Graph) -> list[Node]:
         elif node.name not in seen:
             seen.add(node.name)
             stack.append((node, True))
-            stack += ((consumer, False) for consumer in reversed(_successors(graph, node)))
+            stack += (
+                (consumer, False) for consumer in reversed(_successors(graph, node, position))
+            )
     return finished[::-1]
 
 
-def _successors(graph: Graph, node: Node) -> list[Node]:
-    """NNTrainer gives an output that is read more than once a node right after its own, so the
-    readers of such outputs come before the others."""
+def _successors(graph: Graph, node: Node, position: Mapping[str, int]) -> list[Node]:
+    """In the order of declaration. NNTrainer gives an output that is read more than once a node
+    right after its own, so that is where the readers of such an output count as standing."""
     consumers = {consumer.name: consumer for consumer in graph.consumers[node.name]}.values()
     reads = [(s.output, each) for each in consumers for s in each.inputs if s.node == node.name]
     counts = Counter(output for output, _ in reads)
-    reads.sort(key=lambda read: read[0] if counts[read[0]] > 1 else math.inf)
-    return [consumer for _, consumer in reads]
+
+    def place(read: tuple[int, Node]) -> tuple[int, int]:
+        output, consumer = read
+        return position[(node if counts[output] > 1 else consumer).name], output
+
+    return [consumer for _, consumer in sorted(reads, key=place)]
 
 
 def _cycle_error(graph: Graph, stuck: list[str]) -> Error:

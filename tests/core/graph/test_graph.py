@@ -110,3 +110,6 @@ def test_readers_of_a_shared_output_are_ordered_as_behind_nntrainers_multiout():
     fan = nn.layer("multiout", name="fan", input_layers="s(1)")
     written_out = [*head, fan, *readers(reads | {"b": "fan(0)", "c": "fan(1)"})]
     assert weighted_layers([*head, *readers(reads)]) == weighted_layers(written_out) == list("acb")
+    # The multiout stands right after the split, so behind a reader that is declared before it.
+    a, *others = readers(reads)
+    assert weighted_layers([a, *head, *others]) == list("cba")
