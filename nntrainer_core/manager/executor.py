@@ -217,21 +217,23 @@ class Program:
         cell, samples, graph = self._loss, self.samples, self._route.network.graph
         clock, training = self._binding.clock, self._binding.mode == "train"
 
+        def advice() -> str:
+            return (
+                f"at iteration {clock.iteration}, so the step was stopped and changed nothing. "
+                "Check the data for NaN or huge values, or lower the learning rate."
+            )
+
         def check() -> None:
             cell[0] = sum(sum(values.ravel().tolist()) for values in losses) / samples
             cell[0] += sum(factor * squares.item() for factor, squares in penalties)
             if not training:
                 return
-            advice = (
-                f"at iteration {clock.iteration}, so the step was stopped and changed nothing. "
-                "Check the data for NaN or huge values, or lower the learning rate."
-            )
             if not math.isfinite(cell[0]):
-                raise Error(f"the loss is {cell[0]}, not a finite number, {advice}")
+                raise Error(f"the loss is {cell[0]}, not a finite number, {advice()}")
             for tensor, values in zip(state_tensors, states, strict=True):
                 if not np.isfinite(values).all():
                     place = graph[tensor.node].place
-                    raise Error(f"a running statistic is not finite {advice}", place=place)
+                    raise Error(f"a running statistic is not finite {advice()}", place=place)
 
         return check
 

@@ -1,5 +1,17 @@
+from collections.abc import Sequence
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
+
+
+def add_all(terms: Sequence[nn.Array], out: nn.Array, threads: int) -> None:
+    """`out` may be the first term."""
+    total, *others = terms
+    if not others:
+        kernels.copy(total, out, threads=threads)
+    for term in others:
+        kernels.add(total, term, out, threads=threads)
+        total = out
 
 
 class Addition(nn.Layer):
@@ -27,12 +39,7 @@ class Addition(nn.Layer):
         )
 
     def forward(self, ctx: nn.RunContext) -> None:
-        total, *others = ctx.inputs
-        if not others:
-            kernels.copy(total, ctx.output, threads=ctx.threads)
-        for x in others:
-            kernels.add(total, x, ctx.output, threads=ctx.threads)
-            total = ctx.output
+        add_all(ctx.inputs, ctx.output, ctx.threads)
 
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         for dx in ctx.input_grads:

@@ -7,6 +7,11 @@ from nntrainer_core import kernels
 _LOWEST_RATE = 1e-3
 
 
+def live_rate(rate: float, ctx: nn.InitContext) -> float:
+    """The rate that a layer's `dropout_rate` comes to in its mode."""
+    return rate if ctx.training and rate > _LOWEST_RATE else 0.0
+
+
 class Dropout(nn.Layer):
     """In training, zero each value with probability `dropout_rate`, and scale up the rest.
 
@@ -23,7 +28,7 @@ class Dropout(nn.Layer):
 
     def finalize(self, ctx: nn.InitContext) -> None:
         ctx.set_outputs(ctx.input_shapes)
-        self._rate = self.dropout_rate if ctx.training and self.dropout_rate > _LOWEST_RATE else 0.0
+        self._rate = live_rate(self.dropout_rate, ctx)
         ctx.declare(
             layout="any",
             view=not self._rate,

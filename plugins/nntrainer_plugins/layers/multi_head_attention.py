@@ -11,12 +11,11 @@ from nntrainer_plugins.layers.attending import (
     check_shape,
     request_attention_scratch,
 )
+from nntrainer_plugins.layers.dropout import live_rate
 from nntrainer_plugins.layers.projection import Projection
 from nntrainer_plugins.layers.weighted import WeightedLayer
 
 _ROLES = ("query", "key", "value")
-# NNTrainer takes rates up to this one for none.
-_LOWEST_RATE = 1e-3
 
 
 class MultiHeadAttention(WeightedLayer):
@@ -71,7 +70,7 @@ class MultiHeadAttention(WeightedLayer):
         heads, key_width = self.num_heads, self._key_width(query)
         value_width = self.projected_value_dim or key_width
         self._scale = key_width**-0.5
-        self._rate = self.dropout_rate if ctx.training and self.dropout_rate > _LOWEST_RATE else 0.0
+        self._rate = live_rate(self.dropout_rate, ctx)
 
         self._projections = {}
         widths = key_width, key_width, value_width

@@ -5,6 +5,7 @@ from typing import Self
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
+from nntrainer_plugins.layers.addition import add_all
 from nntrainer_plugins.layers.passing import PassingLayer
 
 # Far more than any model reads, so that a mistyped number is refused before it is planned.
@@ -93,9 +94,4 @@ class MultiOut(nn.Layer):
             kernels.copy(ctx.input, y, threads=ctx.threads)
 
     def calc_derivative(self, ctx: nn.RunContext) -> None:
-        total, *others = ctx.output_grads
-        if not others:
-            kernels.copy(total, ctx.input_grad, threads=ctx.threads)
-        for dy in others:
-            kernels.add(total, dy, ctx.input_grad, threads=ctx.threads)
-            total = ctx.input_grad
+        add_all(ctx.output_grads, ctx.input_grad, ctx.threads)

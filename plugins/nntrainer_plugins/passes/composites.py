@@ -4,16 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 import nntrainer_core as nn
-from nntrainer_plugins.layers.passing import PassingLayer
+from nntrainer_plugins.layers.views import Identity
 from nntrainer_plugins.passes.inline import realize_activations, realize_flattens
-
-
-class Junction(PassingLayer):
-    """Where data enters a composite, or where its outputs are gathered under its name."""
-
-    def finalize(self, ctx: nn.InitContext) -> None:
-        ctx.set_outputs(ctx.input_shapes)
-        ctx.declare(view=True, layout="any", derivative_reads=[], independent_samples=True)
 
 
 def expand_composites(graph: nn.Graph, description: nn.Description, app: nn.AppContext) -> nn.Graph:
@@ -68,6 +60,7 @@ def _needed(layers: Sequence[nn.Layer], results: Sequence[nn.Connection]) -> lis
 def _junction(
     composite: nn.Node, name: str, inputs: tuple[nn.Connection, ...], **properties: object
 ) -> nn.Node:
-    layer = Junction(**properties)
+    """Where data enters a composite, or where its outputs are gathered under its name."""
+    layer = Identity(**properties)
     nn.set_place(layer, composite.place)
     return nn.Node(name, layer, inputs, composite.section)

@@ -11,7 +11,14 @@ import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_sdk.conformance.checks import Broken, Checks, Values, index_of
-from nntrainer_sdk.conformance.layer_rig import INFERENCE, TRAINING, Data, LayerRig, gradient_name
+from nntrainer_sdk.conformance.layer_rig import (
+    INFERENCE,
+    TRAINING,
+    Data,
+    LayerRig,
+    gradient_name,
+    is_own,
+)
 
 _GIVEN = r"(input|weight|label|output_grad)_\d+"
 _EXPECTED = r"(output|input_grad|weight_grad)_\d+|loss"
@@ -63,7 +70,7 @@ class GoldenRig(LayerRig):
 
     @cached_property
     def weights(self) -> Values:
-        names = [weight.name for weight in self.plan.weights if weight.name.startswith("it/")]
+        names = [weight.name for weight in self.plan.weights if is_own(weight.name)]
         if len(given := self.numbered("weight")) != len(names):
             raise Broken(f"the file has {len(given)} weights, but the layer has {len(names)}")
         return dict(zip(names, given, strict=True))

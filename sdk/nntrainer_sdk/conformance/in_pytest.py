@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 import nntrainer_core as nn
-from nntrainer_sdk.conformance.layer_rig import SUBJECT, TRAINING, LayerRig
+from nntrainer_sdk.conformance.layer_rig import TRAINING, LayerRig, is_own
 from nntrainer_sdk.conformance.memory import METHODS, Run
 from nntrainer_sdk.conformance.suite import Cases, Item, Subject, collect, rigs
 
@@ -58,7 +58,7 @@ def benchmark_tests(
         if not isinstance(rig, LayerRig):
             raise nn.Error("only layers and losses can be timed")
         steps = rig.plan.routes["train"].schedule.steps
-        own = (step.operation for step in steps if step.node.partition("/")[0] == SUBJECT)
+        own = (step.operation for step in steps if is_own(step.node))
         phases = dict.fromkeys(each for each in own if each in METHODS and each != "update")
         timed += [pytest.param(rig, p, id=f"{METHODS[p]}-{rig.case.example}") for p in phases]
 

@@ -18,6 +18,7 @@ from nntrainer_sdk.conformance.layer_rig import (
     Data,
     LayerRig,
     Setting,
+    is_own,
     outputs_of,
     per_sample,
 )
@@ -136,7 +137,7 @@ def independent_samples(rig: LayerRig) -> None:
         route = (
             rig.model(setting).plan().routes["train" if setting.mode == "training" else "predict"]
         )
-        own = [f for name, f in route.network.nodes.items() if name.partition("/")[0] == "it"]
+        own = [f for name, f in route.network.nodes.items() if is_own(name)]
         if not all(final.contract.declarations.independent_samples for final in own):
             continue
         expected = per_sample(rig.run(setting, data))

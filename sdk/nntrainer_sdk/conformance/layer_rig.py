@@ -119,7 +119,7 @@ class _Recorder:
         step = view.step
         if step.operation == "check" and self.forward_only:
             raise _ForwardDone  # before any counter moves, so that random masks stay as they are
-        own = step.node.partition("/")[0] == SUBJECT
+        own = is_own(step.node)
         if own and step.operation in ("clip", "decay", "update"):
             # Before the first of these it is dense, summed over its uses, and otherwise unchanged.
             grad = step.reads["grad", 0]
@@ -193,12 +193,12 @@ class LayerRig(Rig):
             final.contract.declarations
             for route in self.plan.routes.values()
             for name, final in route.network.nodes.items()
-            if (name if self.is_loss else name.partition("/")[0]) == SUBJECT
+            if (name == SUBJECT if self.is_loss else is_own(name))
         ]
 
     @cached_property
     def trained(self) -> list[str]:
-        return [w.name for w in self.plan.optimizers if w.name.startswith(f"{SUBJECT}/")]
+        return [w.name for w in self.plan.optimizers if is_own(w.name)]
 
     @cached_property
     def weights(self) -> Values:
@@ -210,7 +210,7 @@ class LayerRig(Rig):
         if any(weight.kind is nn.TensorKind.STATE for weight in self.plan.weights):
             data = self.data(seed=2)
             model.train_step(data.inputs, data.labels)
-        return {name: w for name, w in model.weights.items() if name.startswith(f"{SUBJECT}/")}
+        return {name: w for name, w in model.weights.items() if is_own(name)}
 
     @cached_property
     def baseline(self) -> Values:
@@ -341,6 +341,11 @@ class LayerRig(Rig):
             return rng.integers(int(low), int(high), shape, endpoint=True).astype(port.dtype)
         values = rng.uniform(*port.bounds, shape) if port.bounds else rng.standard_normal(shape)
         return values.astype(port.dtype)
+
+
+def is_own(name: str) -> bool:
+    """Whether a node or weight is the subject's, or that of a layer inside it."""
+    return name.partition("/")[0] == SUBJECT
 
 
 def gradient_name(weight: str) -> str:

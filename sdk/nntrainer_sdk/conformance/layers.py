@@ -10,7 +10,15 @@ from nntrainer_sdk.conformance.common import COMMON
 from nntrainer_sdk.conformance.layer_indices import INDICES
 from nntrainer_sdk.conformance.layer_mathematics import MATHEMATICS, ROUNDING
 from nntrainer_sdk.conformance.layer_memory import MEMORY
-from nntrainer_sdk.conformance.layer_rig import BATCH, TRAINING, Data, LayerRig, Tap, per_sample
+from nntrainer_sdk.conformance.layer_rig import (
+    BATCH,
+    SUBJECT,
+    TRAINING,
+    Data,
+    LayerRig,
+    Tap,
+    per_sample,
+)
 
 LAYER_CHECKS = Checks[LayerRig](*COMMON, *MATHEMATICS, *MEMORY, *INDICES)
 
@@ -98,7 +106,7 @@ def _real_model(rig: LayerRig, rate: float) -> nn.Model:
     app = rig.case.app
     layers = rig.layers(TRAINING)
     for i in range(0 if rig.is_loss else rig.output_count):
-        layers.append(app.create(nn.Loss, "nntrainer-core:mse", input_layers=f"it({i})"))
+        layers.append(app.create(nn.Loss, "nntrainer-core:mse", input_layers=f"{SUBJECT}({i})"))
     optimizer = app.create(nn.Optimizer, "nntrainer-core:adam", learning_rate=rate)
     model = nn.Model(layers, optimizer=optimizer, batch_size=BATCH, threads=1, app_context=app)
     for name, values in rig.weights.items():

@@ -4,6 +4,7 @@ from typing import Literal
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
+from nntrainer_plugins.layers.dropout import live_rate
 from nntrainer_plugins.layers.weighted import WeightedLayer
 
 # Those whose derivative follows from their output, which is all that is saved.
@@ -19,9 +20,6 @@ RecurrentActivation = Literal[
     "softplus",
     "hard_sigmoid",
 ]
-
-# NNTrainer takes rates up to this one for none.
-_LOWEST_RATE = 1e-3
 
 
 class Recurrent(WeightedLayer):
@@ -53,7 +51,7 @@ class Dropping(Recurrent):
     )
 
     def live_dropout_rate(self, ctx: nn.InitContext) -> float:
-        return self.dropout_rate if ctx.training and self.dropout_rate > _LOWEST_RATE else 0.0
+        return live_rate(self.dropout_rate, ctx)
 
 
 class Gated(Recurrent):
