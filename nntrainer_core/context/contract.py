@@ -46,6 +46,7 @@ class Declarations:
     derivative_in_place: bool = False
     view: bool = False
     passes_derivative: bool = False
+    gradient_parts: Mapping[str, int] = field(default_factory=dict)
     layout: Layout | Literal["any"] = "nchw"
     independent_samples: bool = False
     fixed_inputs: frozenset[int] = frozenset()

@@ -149,6 +149,7 @@ class InitContext:
         derivative_in_place: bool | None = None,
         view: bool | None = None,
         passes_derivative: bool | None = None,
+        gradient_parts: Mapping[str, int] | None = None,
         layout: Layout | Literal["any"] | None = None,
         independent_samples: bool | None = None,
         fixed_inputs: Collection[int] | None = None,
@@ -166,6 +167,10 @@ class InitContext:
                              order, so the core may skip `forward` and `calc_derivative`
         passes_derivative    each input_grad equals the (only, or the matching) output_grad, so
                              the core may skip `calc_derivative`
+        gradient_parts       for a requested weight, how many of its rows (as stored) are best done
+                             at once. `calc_gradient` may then be called for each run of rows,
+                             after `calc_derivative`: `ctx.grads[name]` holds the rows
+                             `ctx.grad_parts[name]`, and the other gradients are None
         layout               "nhwc" for arrays shaped (batch, height, width, channel), or "any"
                              for whichever the inputs already have (see `ctx.layout`)
         independent_samples  a sample's results do not depend on the rest of its batch
@@ -183,6 +188,7 @@ class InitContext:
             "derivative_in_place": derivative_in_place,
             "view": view,
             "passes_derivative": passes_derivative,
+            "gradient_parts": gradient_parts and self._part_rows(gradient_parts),
             "layout": layout,
             "independent_samples": independent_samples,
             "fixed_inputs": None if fixed_inputs is None else frozenset(fixed_inputs),
@@ -190,6 +196,13 @@ class InitContext:
         }
         changes = {key: value for key, value in given.items() if value is not None}
         self.contract.declarations = dataclasses.replace(self.contract.declarations, **changes)
+
+    def _part_rows(self, counts: Mapping[str, int]) -> dict[str, int]:
+        for name, count in counts.items():
+            _check_choice("requested weight", name, self.contract.weights)
+            if operator.index(count) < 1:
+                raise Error(f"gradient_parts gives {count} rows of '{name}', but needs at least 1")
+        return {name: operator.index(count) for name, count in counts.items()}
 
     def _row_counts(self, counts: Mapping[str, int]) -> dict[str, int]:
         requests = self.contract.weights.items()

@@ -1,5 +1,6 @@
 """What a layer sees while it runs: NumPy views of the arena."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,7 @@ class RunContext(HoldsArrays):
     weights: ArrayDict
     grads: ArrayDict
     grad_rows: ArrayDict  # for the weights declared row_sparse
+    grad_parts: Mapping[str, slice]  # for those in gradient_parts: the rows that `grads` holds
     states: ArrayDict
     tensors: ArrayDict
     scratch: Array

@@ -40,7 +40,7 @@ class Arena:
         """A tensor as it lies in memory, for a batch of `samples`."""
         shape = tensor.stored_shape
         if tensor.per_sample and samples is not None:
-            shape = (samples, *shape[1:])
+            shape = (min(shape[0], max(samples - tensor.first_sample, 0)), *shape[1:])
         return np.ndarray(shape, tensor.dtype, self.bytes, self.plan.offset_bytes(tensor, mode))
 
     def logical(self, tensor: Tensor, mode: Mode = "predict", samples: int | None = None) -> Array:

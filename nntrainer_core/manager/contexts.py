@@ -40,6 +40,11 @@ class Binding:
     clock: Clock
     first_iterations: Mapping[str, int]
 
+    def samples_of(self, step: Step) -> range:
+        """Those that the step works on. A smaller batch may leave a micro-batch with none."""
+        batch = step.batch or range(self.samples)
+        return range(batch.start, min(batch.stop, self.samples))
+
     def arrays(self, step: Step) -> dict[Role, Array]:
         """The step's tensors as they are stored, read-only unless it writes them."""
         arrays = {}
@@ -51,6 +56,7 @@ class Binding:
     def run_context(self, step: Step) -> RunContext:
         final = self.arena.plan.routes[self.mode].network.nodes[step.node]
         contract, arrays = final.contract, self.arrays(step)
+        samples = self.samples_of(step)
         for role, tensor in step.writes.items() | step.reads.items() if final.rows else ():
             if tensor.per_sample and role[0] in ("tensor", "loss", "grad", "grad_rows"):
                 arrays[role] = arrays[role].reshape(-1, *tensor.shape[2:])
@@ -74,13 +80,14 @@ class Binding:
             return ArrayTuple(batch(kind, i, shape) for i, shape in enumerate(shapes))
 
         def at_hand(shapes: Any) -> tuple[Shape, ...]:
-            resized = (shape.replace(batch=self.samples) for shape in shapes)
+            resized = (shape.replace(batch=len(samples)) for shape in shapes)
             return tuple(map(folded, resized) if final.rows else resized)
 
         input_shapes, output_shapes = at_hand(final.input_shapes), at_hand(contract.output_shapes)
         kinds = {name: request.tensor.kind for name, request in contract.weights.items()}
         weights = [name for name, kind in kinds.items() if kind is TensorKind.WEIGHT]
         sparse = contract.declarations.row_sparse
+        part = slice(step.part.start, step.part.stop) if step.part else slice(None)
         held = {
             "input": batches("input", input_shapes),
             "output": batches("output", output_shapes),
@@ -102,15 +109,16 @@ class Binding:
             weights=ArrayDict({name: get("weight", name) for name in weights}),
             grads=ArrayDict({name: arrays.get(("grad", name)) for name in weights}),
             grad_rows=ArrayDict({name: arrays.get(("grad_rows", name)) for name in sparse}),
+            grad_parts=dict.fromkeys(contract.declarations.gradient_parts, part),
             states=ArrayDict({name: get("state", name) for name in kinds if name not in weights}),
             tensors=ArrayDict({name: get("tensor", name) for name in contract.tensors}),
             scratch=arrays.get(("scratch", 0), self.arena.bytes[:0]),
-            first_sample=0,
+            first_sample=samples.start * (final.rows or 1),
             _clock=self.clock,
         )
 
     def update_context(self, step: Step) -> UpdateContext:
-        weight = step.reads["weight", 0]
+        weight = step.reads["weight", 0].original
         flat = self.arena.plan.optimizers[weight].requests.elementwise
         arrays: dict[str, dict[Any, Array]] = defaultdict(dict)
         for (kind, key), tensor in step.writes.items():

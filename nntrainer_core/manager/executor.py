@@ -74,7 +74,7 @@ class Program:
         self._calls = [
             (index, self._bind(step))
             for index, step in enumerate(steps)
-            if index not in route.lifetimes.skipped
+            if index not in route.lifetimes.skipped and self._binding.samples_of(step)
         ]
         changes = (i for i, step in enumerate(steps) if step.operation in ("commit", "update"))
         self._first_change = next(changes, len(steps))
@@ -147,7 +147,7 @@ class Program:
 
     def _plugin(self, step: Step) -> Plugin:
         if step.operation == "update":
-            return self._binding.arena.plan.optimizers[step.reads["weight", 0]].optimizer
+            return self._binding.arena.plan.optimizers[step.reads["weight", 0].original].optimizer
         return self._route.network.nodes[step.node].layer
 
     def _arrays(self, slots: Mapping[tuple[str, int | str], Tensor], kind: str) -> list[Array]:

@@ -10,7 +10,7 @@ from nntrainer_core.tensor import Tensor
 
 @dataclass(frozen=True)
 class Lifetimes:
-    """The buffers of a schedule's transient tensors. Steps in `skipped` only made views."""
+    """The buffers of a schedule's transient tensors, windows aside. `skipped` steps made views."""
 
     buffers: tuple[Buffer, ...]
     buffer_of: dict[Tensor, int]
@@ -25,28 +25,28 @@ def find_lifetimes(schedule: Schedule, *, aliasing: bool) -> Lifetimes:
     for index, step in enumerate(schedule.steps):
         if aliasing and step.views:
             skipped.add(index)
-            value_of |= {view: value_of[source] for view, source in step.views}
+            value_of |= {view: value_of[source.base] for view, source in step.views}
             continue
-        for tensor in (*step.reads.values(), *step.writes.values()):
+        for tensor in step.tensors:
             if not tensor.kind.persistent:
-                last_use[value_of.setdefault(tensor, tensor)] = index
+                last_use[value_of.setdefault(tensor.base, tensor.base)] = index
 
     buffers: list[Buffer] = []
     buffer_of: dict[Tensor, int] = {}
     for index, step in enumerate(schedule.steps):
         if index in skipped:
             continue
-        readers = Counter(value_of.get(tensor) for tensor in step.reads.values())
+        readers = Counter(value_of.get(tensor.base) for tensor in step.reads.values())
         for result, source in step.in_place if aliasing else ():
-            old = value_of[source]
+            old = value_of[source.base]
             # A value that the step reads in two roles is refused: the layer has promised only
             # that this result may overwrite that one source.
             dying = last_use[old] == index and readers[old] == 1
-            if dying and result not in buffer_of and _same_bytes(result, source):
+            if dying and result not in buffer_of and same_bytes(result, source):
                 readers[old] = 0
                 buffer_of[result] = at = buffer_of[old]
                 buffers[at] = buffers[at]._replace(end=last_use[result] + 1)
-        for tensor in step.writes.values():
+        for tensor in (each.base for each in step.writes.values()):
             if not tensor.kind.persistent and tensor not in buffer_of:
                 buffer_of[tensor] = len(buffers)
                 buffers.append(Buffer(tensor.name, tensor.size_bytes, index, last_use[tensor] + 1))
@@ -55,5 +55,7 @@ def find_lifetimes(schedule: Schedule, *, aliasing: bool) -> Lifetimes:
     return Lifetimes(tuple(buffers), buffer_of, frozenset(skipped))
 
 
-def _same_bytes(a: Tensor, b: Tensor) -> bool:
-    return (a.size, a.dtype, a.per_sample) == (b.size, b.dtype, b.per_sample)
+def same_bytes(result: Tensor, source: Tensor) -> bool:
+    """Whether the result would fill just the bytes that the source's owner has."""
+    alike = (result.dtype, result.per_sample) == (source.dtype, source.per_sample)
+    return alike and not result.whole and result.size == source.size == source.base.size

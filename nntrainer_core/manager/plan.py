@@ -11,6 +11,7 @@ from nntrainer_core.context import Layer, OptimizerInitContext, calling
 from nntrainer_core.graph import Description, Graph, file_order
 from nntrainer_core.manager.finalize import Network, finalize, share_weights
 from nntrainer_core.manager.lifetimes import Lifetimes, find_lifetimes
+from nntrainer_core.manager.parts import gradients_in_parts
 from nntrainer_core.manager.ports import Ports, find_ports
 from nntrainer_core.manager.schedule import Mode, Schedule
 from nntrainer_core.manager.scheduling import make_schedule
@@ -37,7 +38,7 @@ class Route:
 
     @cached_property
     def transients(self) -> list[Tensor]:
-        written = (tensor for step in self.schedule.steps for tensor in step.writes.values())
+        written = (tensor.base for step in self.schedule.steps for tensor in step.writes.values())
         return list(dict.fromkeys(tensor for tensor in written if not tensor.kind.persistent))
 
 
@@ -158,6 +159,8 @@ class Plan:
 
     def offset_bytes(self, tensor: Tensor, mode: Mode) -> int:
         """Where a tensor starts in the arena."""
+        if tensor.whole:
+            return self.offset_bytes(tensor.whole, mode) + tensor.offset * tensor.dtype.itemsize
         if tensor.kind.persistent:
             return self.persistent_offsets[tensor]
         route = self.routes[mode]
@@ -191,7 +194,7 @@ def make_plan(graph: Graph, description: Description, planner: Planner, threads:
             updates = _updates(network, weights, description, threads)
 
     routes = {
-        mode: _route(network, make_schedule(network, ports, mode, updates), planner)
+        mode: _route(network, make_schedule(network, ports, mode, updates), updates, planner)
         for mode, network in networks.items()
     }
     return Plan(description, threads, ports, weights, updates, routes)
@@ -241,7 +244,13 @@ def _max_norms(network: Network, for_all: float | None) -> dict[Tensor, float]:
     return limits
 
 
-def _route(network: Network, schedule: Schedule, planner: Planner) -> Route:
+def _route(
+    network: Network, schedule: Schedule, updates: Mapping[Tensor, Update], planner: Planner
+) -> Route:
+    steps = gradients_in_parts(
+        schedule.steps, network, updates, smallest="parts" in planner.exercises
+    )
+    schedule = Schedule(schedule.mode, tuple(steps))
     lifetimes = find_lifetimes(schedule, aliasing=planner.allows_aliasing)
     with calling(planner, "place"):
         offsets = list(planner.place(lifetimes.buffers))

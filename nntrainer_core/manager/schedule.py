@@ -1,7 +1,7 @@
 """A schedule: steps, each with the tensors that it reads and writes. It is plain data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from nntrainer_core.tensor import Tensor
@@ -43,6 +43,9 @@ class Step:
 
     `views` and `in_place` are offers, as (written, read) pairs, which the lifetimes may take up. A
     step that offers views does nothing else, and is skipped if they are granted.
+
+    A step of a micro-batch works on the samples in `batch` alone. One that writes part of a
+    weight's gradient has the rows in `part`.
     """
 
     operation: Operation
@@ -52,11 +55,28 @@ class Step:
     views: tuple[tuple[Tensor, Tensor], ...] = ()
     in_place: tuple[tuple[Tensor, Tensor], ...] = ()
     constants: tuple[float, ...] = ()
+    batch: range | None = None
+    part: range | None = None
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return (*self.reads.values(), *self.writes.values())
+
+    def renamed(self, new: Callable[[Tensor], Tensor]) -> "Step":
+        """The same step on other tensors. `new` is asked once for each."""
+        names = {tensor: new(tensor) for tensor in dict.fromkeys(self.tensors)}
+        return replace(
+            self,
+            reads={role: names[tensor] for role, tensor in self.reads.items()},
+            writes={role: names[tensor] for role, tensor in self.writes.items()},
+            views=tuple((names[a], names[b]) for a, b in self.views),
+            in_place=tuple((names[a], names[b]) for a, b in self.in_place),
+        )
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Apart from a weight's gradient on its way to the update, a transient is written once."""
+    """Only running statistics, gradients and the wholes of windows are written more than once."""
 
     mode: Mode
     steps: tuple[Step, ...]

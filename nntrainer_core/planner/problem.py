@@ -1,7 +1,7 @@
 """What a planner is given, and how its answer is measured."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 from typing import ClassVar, NamedTuple
 
@@ -26,6 +26,9 @@ class Planner(Plugin):
 
     # False turns off views and in-place reuse, so that each tensor is a buffer of its own.
     allows_aliasing: ClassVar[bool] = True
+    # For tests, and provisional: rewrites of the schedule to make wherever they can be made, needed
+    # or not. They are "parts", "recompute", "micro_batch" and "swap".
+    exercises: ClassVar[Collection[str]] = ()
 
     def place(self, buffers: Sequence[Buffer]) -> Sequence[int]:
         """An offset in bytes for each buffer, a multiple of 64, as every size is."""

@@ -1,7 +1,7 @@
 """A tensor before it has memory."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -37,6 +37,10 @@ class Tensor:
     `shape` is logical. If `per_sample`, its first axis is the planned batch, and a smaller batch
     takes a prefix of the bytes. `order` lists the logical axes from the outermost in memory to
     the innermost, where that is not their own order.
+
+    Rewrites of a schedule make three more sorts. A window has no bytes of its own: it lies `offset`
+    values into `whole`. A micro-batch's tensors start at `first_sample` of the batch. A copy that
+    is made again, or read back from storage, stands for its `origin`.
     """
 
     name: str
@@ -47,6 +51,31 @@ class Tensor:
     per_sample: bool = False
     order: tuple[int, ...] | None = None
     initializer: Initializer | None = None
+    whole: "Tensor | None" = None
+    offset: int = 0
+    first_sample: int = 0
+    origin: "Tensor | None" = None
+
+    @property
+    def base(self) -> "Tensor":
+        """The tensor that owns these bytes."""
+        return self.whole or self
+
+    @property
+    def original(self) -> "Tensor":
+        """The tensor that this is, or is a window or a copy of."""
+        return self.base.origin.original if self.base.origin else self.base
+
+    def window(self, offset: int, shape: tuple[int, ...], first_sample: int = 0) -> "Tensor":
+        """Some of the values, as they are stored."""
+        return replace(
+            self,
+            shape=shape,
+            order=None,
+            whole=self.base,
+            offset=self.offset + offset,
+            first_sample=self.first_sample + first_sample,
+        )
 
     @property
     def size(self) -> int:

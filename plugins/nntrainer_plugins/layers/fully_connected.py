@@ -3,6 +3,10 @@ from nntrainer_core import kernels
 from nntrainer_plugins.layers.low_rank import LowRank
 from nntrainer_plugins.layers.weighted import WeightedLayer
 
+# A part of the gradient stays in the cache until its update, and is still worth packing dy for.
+_PART_FLOATS = 2**18
+_FEWEST_ROWS = 96
+
 
 class FullyConnected(WeightedLayer):
     """y = x W + b, along the width: B:C:H:W to B:C:H:unit. It does not flatten its input.
@@ -38,6 +42,7 @@ class FullyConnected(WeightedLayer):
         ctx.declare(
             gradient_reads=["input"], derivative_reads=["weights"], independent_samples=True
         )
+        ctx.declare(gradient_parts={"weight": max(_FEWEST_ROWS, _PART_FLOATS // self.unit)})
         self._lora = None
         if rank := self.lora_rank:
             self.request_weight(ctx, "loraA", (shape.width, rank), init="zeros")
@@ -69,7 +74,8 @@ class FullyConnected(WeightedLayer):
         if self._lora:
             self._lora.write_gradients(ctx, x, dy)
         if ctx.grads["weight"] is not None:
-            kernels.gemm(x.T, dy, ctx.grads["weight"], ctx.scratch, threads=ctx.threads)
+            part = x.T[ctx.grad_parts["weight"]]
+            kernels.gemm(part, dy, ctx.grads["weight"], ctx.scratch, threads=ctx.threads)
         if ctx.grads.get("bias") is not None:
             kernels.column_sums(dy, ctx.grads["bias"], threads=ctx.threads)
 

@@ -17,7 +17,7 @@ def steps(model, mode="train"):
 def test_planning_allocates_nothing(monkeypatch):
     monkeypatch.setattr(mmap, "mmap", None)
     model = nn.Model([source(1 << 19), dense(1 << 19)], loss="mse", optimizer="adam")
-    assert model.plan().arena_bytes > 4 * 4 * 2**38
+    assert model.plan().arena_bytes > 3 * 4 * 2**38
 
 
 def test_an_arena_larger_than_the_machine_is_refused():
