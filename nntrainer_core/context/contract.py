@@ -50,6 +50,7 @@ class Declarations:
     independent_samples: bool = False
     fixed_inputs: frozenset[int] = frozenset()
     row_sparse: Mapping[str, int] = field(default_factory=dict)
+    flops: int = 0
 
 
 @dataclass

@@ -153,6 +153,7 @@ class InitContext:
         independent_samples: bool | None = None,
         fixed_inputs: Collection[int] | None = None,
         row_sparse: Mapping[str, int] | None = None,
+        flops: int | None = None,
     ) -> None:
         """Make promises that let the core spend less. It may use them or not.
 
@@ -173,7 +174,11 @@ class InitContext:
         row_sparse           for a requested weight, the most rows n that a sample uses. Then
                              `ctx.grads[name]` holds (batch, n) parts, each shaped like a row, and
                              `ctx.grad_rows[name]` the row that each adds to, or -1 for none
+        flops                the arithmetic of `forward` on the planned batch, with a multiply-add
+                             as two. The gradient and the derivative each count as much again
         """
+        if flops is not None and not (isinstance(flops, int | np.integer) and flops >= 0):
+            raise PluginError(f"declared flops={flops!r}, but it needs a whole number, at least 0")
         if layout is not None:
             _check_choice("layout", layout, ("nchw", "nhwc", "any"))
         given: dict[str, Any] = {
@@ -187,6 +192,7 @@ class InitContext:
             "independent_samples": independent_samples,
             "fixed_inputs": None if fixed_inputs is None else frozenset(fixed_inputs),
             "row_sparse": None if row_sparse is None else self._row_counts(row_sparse),
+            "flops": None if flops is None else int(flops),
         }
         changes = {key: value for key, value in given.items() if value is not None}
         self.contract.declarations = dataclasses.replace(self.contract.declarations, **changes)

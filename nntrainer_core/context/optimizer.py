@@ -87,6 +87,7 @@ class UpdateContext(HoldsArrays):
     tensors: ArrayDict
     _clock: Clock
     _first_iteration: int
+    _counts: Array | None = None  # starts with the updates made, where some batches make none
 
     @property
     def rate(self) -> float:
@@ -96,6 +97,8 @@ class UpdateContext(HoldsArrays):
     @property
     def step(self) -> int:
         """Counts this weight's updates from 1. It starts again when the weight is unfrozen."""
+        if self._counts is not None:
+            return int(self._counts[0]) + 1
         return self._clock.iteration - self._first_iteration + 1
 
 
@@ -131,5 +134,5 @@ class Scheduler(Plugin):
     plugin_group: ClassVar[str] = "nntrainer.schedulers"
 
     def rate(self, iteration: int) -> float:
-        """The rate for a training step. Iterations count from 0, and run on across epochs."""
+        """The rate for a training step. `iteration` counts updates from 0, across epochs."""
         raise PluginError("is missing")

@@ -14,7 +14,8 @@ class Clock:
     """What changes from one batch to the next, shared by all the contexts of a model."""
 
     seed: int = 0
-    iteration: int = 0
+    iteration: int = 0  # batches trained on
+    updates: int = 0  # fewer, if they are accumulated
     rate: float = 0.0
 
 

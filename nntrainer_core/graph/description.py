@@ -42,6 +42,9 @@ class Settings(Configurable):
     clip_grad_by_norm: float | None = prop(
         default=None, at_least=0, help="Takes the place of every layer's own."
     )
+    accumulate_steps: int = prop(
+        default=1, at_least=1, help="Update once for this many batches, as if they were one."
+    )
     drop_last: bool = prop(
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."
     )

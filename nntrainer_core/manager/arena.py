@@ -58,7 +58,7 @@ class Arena:
         elif tensor.initializer.distribution == "uniform":
             kernels.random_uniform(array, -scale, scale, key, threads=threads)
         elif scale or array.any():  # reading untouched pages does not make them resident
-            kernels.fill(array, scale, threads=threads)
+            array.fill(scale)
 
     def take_over(self, old: "Arena | None", seed: int, *, release: bool) -> None:
         """Copy what persists from an earlier arena, and initialize the rest.

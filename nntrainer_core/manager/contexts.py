@@ -126,4 +126,5 @@ class Binding:
             tensors=ArrayDict(arrays["tensor"]),
             _clock=self.clock,
             _first_iteration=self.first_iterations[weight.name],
+            _counts=self.arrays(step).get(("counts", 0)),
         )

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nntrainer_core import kernels
 from nntrainer_core.context import Array, Clock, Plugin, calling, first_not_finite
 from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.contexts import METHODS, Binding
+from nntrainer_core.manager.operations import bind_check, bind_operation
 from nntrainer_core.manager.plan import Plan
-from nntrainer_core.manager.row_updates import RowUpdate, check_rows, densify
+from nntrainer_core.manager.row_updates import RowUpdate, check_rows
 from nntrainer_core.manager.schedule import Mode, Step, numbered
 from nntrainer_core.tensor import Tensor
 
@@ -76,7 +76,7 @@ class Program:
             for index, step in enumerate(steps)
             if index not in route.lifetimes.skipped
         ]
-        changes = (i for i, step in enumerate(steps) if step.operation in ("commit", "update"))
+        changes = (i for i, step in enumerate(steps) if step.changes_model)
         self._first_change = next(changes, len(steps))
         self.stopped_between_updates = False
 
@@ -113,13 +113,14 @@ class Program:
         saved = [array.copy() for array in data]  # the step reuses their bytes
         for index, call in self._calls:
             step = steps[index]
-            if step.operation == "update":
+            if step.operation in ("update", "accumulate"):
                 if first_not_finite(self._arrays(step.reads, "grad")[0]) is not None:
+                    weight = step.reads["grad", 0].name.rpartition(":grad")[0]
                     raise Error(
-                        f"{fault}, which makes the gradient of '{step.reads['weight', 0].name}' "
+                        f"{fault}, which makes the gradient of '{weight}' "
                         "not finite, so the step was stopped and changed nothing"
                     )
-            elif step.operation != "commit":
+            elif not step.changes_model:
                 try:
                     with np.errstate(all="ignore"):
                         self._run_step(index, call)
@@ -158,36 +159,9 @@ class Program:
         binding = self._binding
         if step.operation in METHODS:
             return self._bind_plugin(step)
-        if step.operation in ("feed", "fetch"):
-            return lambda: None
         if step.operation == "check":
-            return self._bind_check(step)
-        arrays = list(binding.arrays(step).values())
-        threads = binding.arena.plan.threads
-        match step.operation:
-            case "copy" | "commit":
-                return partial(kernels.copy, *arrays, threads=threads)
-            case "sum":
-                return partial(kernels.add, *arrays, threads=threads)
-            case "densify":
-                return partial(densify, *arrays, first=0, threads=threads)
-            case "norm":
-                return partial(_norm, arrays[:-1], arrays[-1])
-            case "clip":
-                return partial(_clip, arrays[0], step.constants[0], arrays[1], threads)
-            case "squares":
-                return partial(kernels.sum_squares, *arrays, threads=threads)
-            case "zero":
-                return partial(kernels.fill, arrays[0], 0.0, threads=threads)
-            case "average":
-                factor = 1 / self.samples
-                return partial(kernels.scale, arrays[0], factor, arrays[1], threads=threads)
-            case "decay":
-                return partial(kernels.axpy, step.constants[0], *arrays, threads=threads)
-        assert step.operation == "transpose"
-        rows, columns = map(int, step.constants)
-        source, result = arrays[0].reshape(-1, rows, columns), arrays[1].reshape(-1, columns, rows)
-        return partial(kernels.transpose, source, result, threads=threads)
+            return bind_check(step, binding, self._loss)
+        return bind_operation(step, binding)
 
     def _bind_plugin(self, step: Step) -> Callable[[], None]:
         binding, method = self._binding, getattr(self._plugin(step), METHODS[step.operation])
@@ -209,40 +183,3 @@ class Program:
                 check_rows(weight, rows)
 
         return checked if sparse else partial(method, ctx)
-
-    def _bind_check(self, step: Step) -> Callable[[], None]:
-        losses, states = self._arrays(step.reads, "loss"), self._arrays(step.reads, "state")
-        penalties = list(zip(step.constants, self._arrays(step.reads, "penalty"), strict=True))
-        state_tensors = numbered(step.reads, "state")
-        cell, samples, graph = self._loss, self.samples, self._route.network.graph
-        clock, training = self._binding.clock, self._binding.mode == "train"
-
-        def advice() -> str:
-            return (
-                f"at iteration {clock.iteration}, so the step was stopped and changed nothing. "
-                "Check the data for NaN or huge values, or lower the learning rate."
-            )
-
-        def check() -> None:
-            cell[0] = sum(sum(values.ravel().tolist()) for values in losses) / samples
-            cell[0] += sum(factor * squares.item() for factor, squares in penalties)
-            if not training:
-                return
-            if not math.isfinite(cell[0]):
-                raise Error(f"the loss is {cell[0]}, not a finite number, {advice()}")
-            for tensor, values in zip(state_tensors, states, strict=True):
-                if not np.isfinite(values).all():
-                    place = graph[tensor.node].place
-                    raise Error(f"a running statistic is not finite {advice()}", place=place)
-
-        return check
-
-
-def _norm(squares: list[Array], result: Array) -> None:
-    result[0] = math.sqrt(sum(each.item() for each in squares))
-
-
-def _clip(norm: Array, limit: float, grad: Array, threads: int) -> None:
-    # The 1e-6 is NNTrainer's, and PyTorch's.
-    if (factor := limit / (norm.item() + 1e-6)) < 1:
-        kernels.scale(grad, factor, grad, threads=threads)

@@ -9,6 +9,7 @@ from itertools import accumulate
 
 from nntrainer_core.context import Layer, OptimizerInitContext, calling
 from nntrainer_core.graph import Description, Graph, file_order
+from nntrainer_core.manager import accumulation
 from nntrainer_core.manager.finalize import Network, finalize, share_weights
 from nntrainer_core.manager.lifetimes import Lifetimes, find_lifetimes
 from nntrainer_core.manager.ports import Ports, find_ports
@@ -66,6 +67,7 @@ class Plan:
     weights: tuple[Tensor, ...]  # with running statistics, in the order of NNTrainer's files
     optimizers: Mapping[Tensor, Update]  # for each weight that is trained
     routes: Mapping[Mode, Route]
+    group: Tensor | None = None  # the counts of accumulation
 
     @property
     def batch_size(self) -> int:
@@ -81,9 +83,24 @@ class Plan:
         return {weight.name.lower(): weight for weight in self.weights}
 
     @cached_property
+    def training_states(self) -> dict[str, Mapping[str, Tensor]]:
+        """The optimizer's states for each weight, and the core's own sums and counts.
+
+        A file restores an entry whole or not at all, so each of the core's has one to itself.
+        """
+        states: dict[str, Mapping[str, Tensor]] = {
+            weight.name: update.requests.states for weight, update in self.optimizers.items()
+        }
+        own = [each for update in self.optimizers.values() for each in (update.sum, update.counts)]
+        for tensor in filter(None, [*own, self.group]):
+            entry, _, key = tensor.name.rpartition(":")
+            states[entry] = {key: tensor}
+        return states
+
+    @cached_property
     def persistent_offsets(self) -> dict[Tensor, int]:
         tensors = [*self.weights]
-        tensors += (s for final in self.optimizers.values() for s in final.requests.states.values())
+        tensors += (state for states in self.training_states.values() for state in states.values())
         ends = accumulate((tensor.size_bytes for tensor in tensors), initial=0)
         return dict(zip(tensors, ends, strict=False))
 
@@ -190,11 +207,15 @@ def make_plan(graph: Graph, description: Description, planner: Planner, threads:
             networks["train"] = network
             updates = _updates(network, weights, description, threads)
 
-    routes = {
-        mode: _route(network, make_schedule(network, ports, mode, updates), planner)
-        for mode, network in networks.items()
-    }
-    return Plan(description, threads, ports, weights, updates, routes)
+    schedules = {mode: make_schedule(each, ports, mode, updates) for mode, each in networks.items()}
+    group = None
+    if "train" in networks and settings.accumulate_steps > 1:
+        group = accumulation.group_counts(next(iter(inference.nodes)))
+        networks["update"] = networks["train"]
+        schedules["train"] = accumulation.counting_batches(schedules["train"], group)
+        schedules["update"] = accumulation.update_schedule(updates, group)
+    routes = {mode: _route(networks[mode], each, planner) for mode, each in schedules.items()}
+    return Plan(description, threads, ports, weights, updates, routes, group)
 
 
 def _in_file_order(network: Network) -> tuple[Tensor, ...]:
@@ -227,7 +248,8 @@ def _updates(
         with calling(optimizer, "finalize"):
             optimizer.finalize(ctx)
         decay = request_of[weight].l2 + request_of[weight].decay * (not optimizer.replaces_decay)
-        updates[weight] = Update(optimizer, ctx, uses[weight], decay, max_norms.get(weight))
+        update = Update(optimizer, ctx, uses[weight], decay, max_norms.get(weight))
+        updates[weight] = accumulation.with_states(update, weight, description.settings)
     return updates
 
 

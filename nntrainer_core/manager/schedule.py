@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias
 
 from nntrainer_core.tensor import Tensor
 
-Mode = Literal["train", "evaluate", "predict"]
+# "update" takes no batch. It applies the gradients that "train" has accumulated, if it does so.
+Mode = Literal["train", "evaluate", "predict", "update"]
 
 # What a tensor is to a step: ("input", 0), ("weight", "bias").
 Role: TypeAlias = tuple[str, int | str]
@@ -34,6 +35,11 @@ Operation = Literal[
     "norm",  # the root of a sum of such sums
     "clip",  # scale a gradient down if that norm exceeds a limit
     "decay",  # add factor * weight to its gradient
+    "accumulate",  # add a gradient, times the number of samples, to a persistent sum
+    "count",  # add the batch to the counts of its group
+    "mean",  # divide a sum by the samples in the group
+    "close",  # count the group's update, and begin the next group
+    "tally",  # count an update of some weights
 ]
 
 
@@ -52,6 +58,11 @@ class Step:
     views: tuple[tuple[Tensor, Tensor], ...] = ()
     in_place: tuple[tuple[Tensor, Tensor], ...] = ()
     constants: tuple[float, ...] = ()
+
+    @property
+    def changes_model(self) -> bool:
+        """Whether its effect outlasts the batch."""
+        return any(tensor.kind.persistent for tensor in self.writes.values())
 
 
 @dataclass(frozen=True)

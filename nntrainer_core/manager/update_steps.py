@@ -19,6 +19,8 @@ class Update:
     uses: int
     decay: float  # times the weight, added to the gradient
     max_norm: float | None
+    sum: Tensor | None = None  # of the samples' gradients, if batches are accumulated
+    counts: Tensor | None = None  # updates made and skipped, unless every batch makes one
 
     @property
     def needs_whole_gradient(self) -> bool:
@@ -41,6 +43,8 @@ class UpdateSteps:
         With `rows`, `grad` holds the parts of a row-sparse gradient.
         """
         steps, update = [], self.updates[weight]
+        if update.sum is not None:
+            return [_accumulation(update.sum, grad, rows)]
         if rows is not None:
             if not update.needs_whole_gradient:
                 return [update_by_rows(weight, grad, rows, update.requests)]
@@ -52,11 +56,15 @@ class UpdateSteps:
             grad = total
         if uses + 1 < update.uses:
             self._sums[weight] = grad, uses + 1
-        elif update.max_norm is not None:
-            self._clipped[weight] = grad
-        else:
-            steps += self._apply(weight, grad)
-        return steps
+            return steps
+        return steps + self.when_whole(weight, grad)
+
+    def when_whole(self, weight: Tensor, grad: Tensor) -> list[Step]:
+        """The steps that follow a dense gradient that holds all the weight's uses."""
+        if self.updates[weight].max_norm is None:
+            return self._apply(weight, grad)
+        self._clipped[weight] = grad
+        return []
 
     def at_end(self) -> list[Step]:
         assert not self._sums
@@ -86,9 +94,19 @@ class UpdateSteps:
         requests = update.requests
         changed = changed | {("state", key): state for key, state in requests.states.items()}
         writes = changed | {("tensor", key): tensor for key, tensor in requests.tensors.items()}
+        if update.counts is not None:
+            changed = changed | {("counts", 0): update.counts}
         return [*steps, Step("update", weight.node, changed, writes)]
 
 
 def sum_of_squares(tensor: Tensor) -> Step:
     squares = Tensor(f"{tensor.name}:squares", tensor.node, TensorKind.SCRATCH, (1,))
     return unary("squares", tensor, squares)
+
+
+def _accumulation(total: Tensor, grad: Tensor, rows: Tensor | None) -> Step:
+    reads: dict[Role, Tensor] = {("grad", 0): grad, ("sum", 0): total}
+    if rows is None:
+        return Step("accumulate", total.node, reads, {("sum", 0): total})
+    # The parts are scaled where they lie.
+    return Step("accumulate", total.node, reads | {("grad_rows", 0): rows}, reads)

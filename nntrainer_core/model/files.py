@@ -101,8 +101,8 @@ def _snapshot(runtime: Runtime) -> Snapshot:
         weights={weight.name: arena.logical(weight) for weight in arena.plan.weights},
         optimizer=runtime.app.name_of(type(optimizer)).rpartition(":")[2] if optimizer else None,
         optimizer_state={
-            weight.name: {key: arena.logical(state) for key, state in final.requests.states.items()}
-            for weight, final in arena.plan.optimizers.items()
+            entry: {key: arena.logical(state) for key, state in states.items()}
+            for entry, states in arena.plan.training_states.items()
         },
         progress=runtime.progress,
         users=users,

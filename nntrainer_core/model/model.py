@@ -109,6 +109,12 @@ class Model:
         return self._runtime.clock.iteration
 
     @property
+    def updates(self) -> int:
+        """How many of them ended in an update: all, unless `accumulate_steps` is set."""
+        with self._runtime.entered():
+            return self._runtime.updates
+
+    @property
     def batch_size(self) -> int:
         """Setting it plans again, and keeps the weights and the optimizer's state."""
         return self.description.settings.batch_size

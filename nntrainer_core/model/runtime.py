@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Clock, calling, place_of
+from nntrainer_core.context import Array, Clock, calling, place_of
 from nntrainer_core.errors import Error, located
 from nntrainer_core.graph import Description
 from nntrainer_core.manager import Arena, Mode, Plan, Program, Watcher, deferred_interrupts
+from nntrainer_core.manager.accumulation import BATCHES, UPDATES
 from nntrainer_core.model.compiling import choose_scheduler, compile_plan
 from nntrainer_core.model.storage import Progress
 
@@ -81,7 +82,7 @@ class Runtime:
             self.change(replace(self.description, settings=settings), move=True)
 
     def program(self, mode: Mode, samples: int) -> Program:
-        arena = self.training_arena if mode == "train" else self.arena
+        arena = self.training_arena if mode in ("train", "update") else self.arena
         if (mode, samples) not in self._programs:
             self.require(mode)
             if len(self._programs) == _MAX_PROGRAMS:
@@ -100,31 +101,45 @@ class Runtime:
                 place=place_of(self.description.settings),
             )
 
+    @property
+    def updates(self) -> int:
+        """How many times the optimizer has had its turn."""
+        group = self._group()
+        return self.clock.iteration if group is None else int(group[UPDATES])
+
     def train(self, program: Program) -> float:
         """Run a training step on the batch that the program's buffers hold."""
-        if self._scheduler is not None:
-            with calling(self._scheduler, "rate"):
-                self.clock.rate = rate = float(self._scheduler.rate(self.clock.iteration))
-                if not 0 <= rate < math.inf:
-                    raise Error(f"the rate at iteration {self.clock.iteration} is {rate}")
+        self._set_rate()
         with deferred_interrupts():
-            try:
-                program.run(self.watcher)
-            except BaseException:
-                self.holds_half_a_step |= program.stopped_between_updates
-                raise
+            self._run(program)
             self.clock.iteration += 1
+            group = self._group()
+            if group is not None and group[BATCHES] >= self.description.settings.accumulate_steps:
+                self._run(self.program("update", 1))
         return program.loss
+
+    def finish_group(self) -> None:
+        """Make the update that accumulated batches are waiting for, if there are any."""
+        if (group := self._group()) is not None and group[BATCHES]:
+            self._set_rate()
+            with deferred_interrupts():
+                self._run(self.program("update", 1))
 
     def restore(self, progress: Progress) -> None:
         """Take counters from a file. Optimizer state that came with none starts afresh."""
-        arena = self.training_arena
+        arena, restored = self.training_arena, progress.first_iterations
         self.epoch, self.clock.iteration = progress.epoch, progress.iteration
-        for weight, final in arena.plan.optimizers.items():
-            first = progress.first_iterations.get(weight.name)
-            self._first_iterations[weight.name] = progress.iteration if first is None else first
-            for state in final.requests.states.values() if first is None else ():
+        for entry, states in arena.plan.training_states.items():
+            self._first_iterations[entry] = restored.get(entry, progress.iteration)
+            for state in () if entry in restored else states.values():
                 arena.initialize(state, self.clock.seed)
+        # Where the file has no count of updates, each of its batches made one.
+        starts = {
+            u.counts: self._first_iterations[w.name] for w, u in arena.plan.optimizers.items()
+        }
+        for counts, first in (starts | {arena.plan.group: 0}).items():
+            if counts and counts.name.rpartition(":")[0] not in restored:
+                arena.stored(counts)[UPDATES] = progress.iteration - first
         self._programs.clear()
 
     def clone(self) -> "Runtime":
@@ -140,6 +155,30 @@ class Runtime:
             twin._move_into(plan, self._arena, release=False)
         return twin
 
+    def _group(self) -> Array | None:
+        arena = self._arena
+        return arena.stored(arena.plan.group) if arena and arena.plan.group else None
+
+    def _set_rate(self) -> None:
+        self.clock.updates = updates = self.updates
+        if self._scheduler is None:
+            return
+        try:
+            self.clock.rate = rate = float(self._scheduler.rate(updates))
+            if not 0 <= rate < math.inf:
+                raise Error(f"the rate at iteration {updates} is {rate}")
+        except Exception:
+            # Entered only now, to keep its cost out of the steps that succeed.
+            with calling(self._scheduler, "rate"):
+                raise
+
+    def _run(self, program: Program) -> None:
+        try:
+            program.run(self.watcher)
+        except BaseException:
+            self.holds_half_a_step |= program.stopped_between_updates
+            raise
+
     def _move_into(self, plan: Plan, old: Arena | None, *, release: bool) -> None:
         with deferred_interrupts(), located(place_of(self.description.settings)):
             arena = Arena(plan)
@@ -147,6 +186,6 @@ class Runtime:
             self._arena = arena
             self._programs.clear()
             self._first_iterations = {
-                weight.name: self._first_iterations.get(weight.name, self.clock.iteration)
-                for weight in plan.optimizers
+                entry: self._first_iterations.get(entry, self.clock.iteration)
+                for entry in plan.training_states
             }

@@ -32,7 +32,8 @@ class Snapshot:
     """A model as a format sees it. The arrays are the arena's own, logical and maybe strided.
 
     `weights` is in NNTrainer's order. `optimizer_state` has, for each trained weight, the states
-    of the optimizer whose type is `optimizer`. `sections` is empty when the format is reading.
+    of the optimizer whose type is `optimizer`, and under other names the core's own sums and
+    counts of updates. `sections` is empty when the format is reading.
     `users` has, for each weight, the layers that use it: one, unless it is shared.
     """
 

@@ -98,6 +98,7 @@ def fit(
                 run.samples += program.samples
                 run.loss += (run.step_loss - run.loss) * program.samples / run.samples
                 hooks.on_step_end(run=run)
+            runtime.finish_group()
             seconds = time.perf_counter() - start
             runtime.epoch += 1
             if settings.save_path:

@@ -204,6 +204,7 @@ def _is_adam(snapshot: nn.Snapshot) -> bool:
         {name: state.shape for name, state in states.items()}
         == dict.fromkeys(_STATES, snapshot.weights[weight].shape)
         for weight, states in snapshot.optimizer_state.items()
+        if weight in snapshot.weights
     )
 
 

@@ -1,3 +1,5 @@
+import math
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.attending import (
@@ -43,6 +45,7 @@ class Attention(nn.Layer):
         )
         if not self._has_key:
             ctx.request_tensor("key_grad", key.sample, lifespan="backward", per_sample=True)
+        ctx.declare(flops=2 * math.prod(query[:3]) * value.height * (query.width + value.width))
         ctx.declare(derivative_reads=["input"], independent_samples=True)
 
     def forward(self, ctx: nn.RunContext) -> None:

@@ -1,5 +1,7 @@
 """The three convolutions. All of them compute in NHWC, with the same three kernels."""
 
+import math
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.weighted import WeightedLayer
@@ -49,6 +51,8 @@ class Convolution(WeightedLayer):
         logical = (self.filters, shape.channel // self.groups, *self._window.size)
         self.request_weight(ctx, "filter", logical, order=order)
         self.request_bias(ctx, self.filters)
+        places = shape if isinstance(self, Conv2DTranspose) else output
+        ctx.declare(flops=2 * shape.batch * places.height * places.width * math.prod(logical))
         ctx.declare(
             layout="nhwc",
             gradient_reads=["input"],

@@ -47,6 +47,9 @@ class FullyConnected(WeightedLayer):
             ctx.declare(gradient_reads=["input", "weights"])
 
         rows = shape.batch * shape.channel * shape.height
+        ctx.declare(
+            flops=2 * rows * (shape.width * self.unit + (rank or 0) * (shape.width + self.unit))
+        )
         width, unit = max(shape.width, rank or 0), max(self.unit, rank or 0)
         ctx.request_scratch(kernels.gemm_scratch_bytes(rows, unit, width, ctx.threads), "forward")
         ctx.request_scratch(kernels.gemm_scratch_bytes(width, unit, rows, ctx.threads), "gradient")

@@ -22,6 +22,7 @@ class MatMul(nn.Layer):
         ctx.request_scratch(kernels.matmul_scratch_bytes(m, n, k, ctx.threads), "forward")
         for sizes in ((m, k, n), (k, n, m)):
             ctx.request_scratch(kernels.matmul_scratch_bytes(*sizes, ctx.threads), "derivative")
+        ctx.declare(flops=2 * a.batch * b.channel * m * k * n)
         ctx.declare(derivative_reads=["input"], independent_samples=True)
 
     def forward(self, ctx: nn.RunContext) -> None:

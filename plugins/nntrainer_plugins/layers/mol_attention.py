@@ -1,3 +1,5 @@
+import math
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.attending import check_input_count, check_shape
@@ -48,6 +50,9 @@ class MolAttention(WeightedLayer):
             ctx.request_tensor(f"{name}_grad", shape, lifespan="backward", per_sample=True)
         ctx.request_scratch(
             kernels.mixture_attention_scratch_bytes(query.batch, value.height, self.mol_k)
+        )
+        ctx.declare(
+            flops=2 * (query.batch * (math.prod(hidden) + math.prod(mixture)) + math.prod(value))
         )
         ctx.declare(
             gradient_reads=["input", "weights"],

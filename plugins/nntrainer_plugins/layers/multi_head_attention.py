@@ -92,6 +92,10 @@ class MultiHeadAttention(WeightedLayer):
             maps = query.channel * (1 if self.average_attention_weight else heads)
             outputs.append(query.replace(channel=maps, width=key.height))
         ctx.set_outputs(outputs)
+        products = [*zip((query, key, value), (heads * width for width in widths), strict=True)]
+        products += [(attended, outputs[0].width + key.height)]
+        products += [(query.replace(width=heads * key_width), key.height)]
+        ctx.declare(flops=2 * sum(math.prod(left) * columns for left, columns in products))
         ctx.declare(
             gradient_reads=["input", "weights"],
             derivative_reads=["weights", *(["input(3)"] if len(ctx.input_shapes) > 3 else [])],

@@ -28,6 +28,7 @@ def finalize_cell(layer: Recurrent, ctx: nn.InitContext, dropout_rate: float = 0
     layer.request_weights(ctx)
     direction = Direction(recurrence, layer.unit, 1, has_backward(ctx))
     direction.request_tensors(ctx)
+    ctx.declare(flops=direction.flops(ctx.input_shapes[0]))
     ctx.declare(
         gradient_reads=["input", "weights"],
         derivative_reads=["weights", *(f"input({i})" for i in range(1, len(names)))],

@@ -26,6 +26,10 @@ class Direction:
     def prefix(self) -> str:
         return "reverse_" if self.recurrence.reverse else ""
 
+    def flops(self, x: nn.Shape) -> int:
+        gates = x.batch * self.steps * self.recurrence.gate_count * self.unit
+        return 2 * gates * (x.width + self.unit)
+
     def request_tensors(self, ctx: nn.InitContext) -> None:
         """The forward direction goes first, and asks for the scratch of both."""
         shape, cell, unit = ctx.input_shapes[0], self.recurrence.cell, self.unit

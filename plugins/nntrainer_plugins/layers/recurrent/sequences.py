@@ -42,6 +42,7 @@ class OverSequence(Dropping):
         for direction in self._directions:
             self.request_weights(ctx, direction.prefix)
             direction.request_tensors(ctx)
+        ctx.declare(flops=sum(direction.flops(shape) for direction in self._directions))
         ctx.declare(
             gradient_reads=["input", "weights"],
             derivative_reads=["weights"],

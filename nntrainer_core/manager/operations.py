@@ -1,0 +1,127 @@
+"""The core's own operations, bound to the arena."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from nntrainer_core import kernels
+from nntrainer_core.context import Array
+from nntrainer_core.errors import Error
+from nntrainer_core.manager.accumulation import BATCHES, SAMPLES, UPDATES
+from nntrainer_core.manager.contexts import Binding
+from nntrainer_core.manager.row_updates import densify
+from nntrainer_core.manager.schedule import Step, numbered
+
+
+def bind_operation(step: Step, binding: Binding) -> Callable[[], None]:
+    """The arrays come in the order of the step's reads, and then of its other writes."""
+    if step.operation in ("feed", "fetch"):
+        return lambda: None
+    arrays = list(binding.arrays(step).values())
+    threads = binding.arena.plan.threads
+    match step.operation:
+        case "copy" | "commit":
+            return partial(kernels.copy, *arrays, threads=threads)
+        case "sum":
+            return partial(kernels.add, *arrays, threads=threads)
+        case "densify":
+            return partial(densify, *arrays, first=0, threads=threads)
+        case "norm":
+            return partial(_norm, arrays[:-1], arrays[-1])
+        case "clip":
+            return partial(_clip, arrays[0], step.constants[0], arrays[1], threads)
+        case "squares":
+            return partial(kernels.sum_squares, *arrays, threads=threads)
+        case "zero":
+            return partial(kernels.fill, arrays[0], 0.0, threads=threads)
+        case "average":
+            factor = 1 / binding.samples
+            return partial(kernels.scale, arrays[0], factor, arrays[1], threads=threads)
+        case "decay":
+            return partial(kernels.axpy, step.constants[0], *arrays, threads=threads)
+        case "accumulate":
+            add = _add_parts if ("grad_rows", 0) in step.reads else kernels.axpy
+            return partial(add, binding.samples, *arrays, threads=threads)
+        case "mean":
+            return partial(_mean, *arrays, threads=threads)
+        case "count":
+            return partial(_count, arrays[0], binding.samples)
+        case "close":
+            return partial(_close, arrays[0])
+        case "tally":
+            return partial(_tally, arrays)
+    assert step.operation == "transpose"
+    rows, columns = map(int, step.constants)
+    source, result = arrays[0].reshape(-1, rows, columns), arrays[1].reshape(-1, columns, rows)
+    return partial(kernels.transpose, source, result, threads=threads)
+
+
+def bind_check(step: Step, binding: Binding, cell: list[float]) -> Callable[[], None]:
+    """The loss goes into `cell`."""
+
+    def arrays(kind: str) -> list[Array]:
+        tensors = numbered(step.reads, kind)
+        return [binding.arena.stored(t, binding.mode, binding.samples) for t in tensors]
+
+    losses = [values.ravel() for values in arrays("loss")]
+    penalties = list(zip(step.constants, arrays("penalty"), strict=True))
+    states = list(zip(numbered(step.reads, "state"), arrays("state"), strict=True))
+    graph = binding.arena.plan.routes[binding.mode].network.graph
+    samples, clock, training = binding.samples, binding.clock, binding.mode == "train"
+
+    def advice() -> str:
+        return (
+            f"at iteration {clock.iteration}, so the step was stopped and changed nothing. "
+            "Check the data for NaN or huge values, or lower the learning rate."
+        )
+
+    def check() -> None:
+        cell[0] = sum([sum(values.tolist()) for values in losses]) / samples
+        if penalties:
+            cell[0] += sum(factor * squares.item() for factor, squares in penalties)
+        if not training:
+            return
+        if not math.isfinite(cell[0]):
+            raise Error(f"the loss is {cell[0]}, not a finite number, {advice()}")
+        for tensor, values in states:
+            if not np.isfinite(values).all():
+                place = graph[tensor.node].place
+                raise Error(f"a running statistic is not finite {advice()}", place=place)
+
+    return check
+
+
+def _norm(squares: list[Array], result: Array) -> None:
+    result[0] = math.sqrt(sum(each.item() for each in squares))
+
+
+def _clip(norm: Array, limit: float, grad: Array, threads: int) -> None:
+    # The 1e-6 is NNTrainer's, and PyTorch's.
+    if (factor := limit / (norm.item() + 1e-6)) < 1:
+        kernels.scale(grad, factor, grad, threads=threads)
+
+
+def _add_parts(factor: float, parts: Array, total: Array, rows: Array, *, threads: int) -> None:
+    kernels.scale(parts, factor, parts, threads=threads)
+    kernels.put_rows(parts, rows, total.reshape(len(total), -1), accumulate=True, threads=threads)
+
+
+def _mean(group: Array, total: Array, *, threads: int) -> None:
+    kernels.scale(total, 1 / group.item(SAMPLES), total, threads=threads)
+
+
+def _count(group: Array, samples: int) -> None:
+    group[BATCHES] += 1
+    group[SAMPLES] += samples
+
+
+def _close(group: Array) -> None:
+    group[UPDATES] += 1
+    group[BATCHES] = group[SAMPLES] = 0
+
+
+def _tally(counts: list[Array]) -> None:
+    for each in counts:
+        each[UPDATES] += 1
