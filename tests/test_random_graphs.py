@@ -12,7 +12,7 @@ from functools import cache
 import pytest
 
 import nntrainer_core as nn
-from nntrainer_core.manager import backward_steps, lifetimes, plan, update_steps
+from nntrainer_core.manager import backward_steps, lifetimes, plan, route, update_steps
 from tests.oracle import trial
 from tests.oracle.features import features
 from tests.oracle.generator import generate
@@ -97,7 +97,7 @@ def edit_lifetimes(monkeypatch, find):
     def edited(schedule, *, aliasing):
         return find(schedule) if aliasing else lifetimes.find_lifetimes(schedule, aliasing=False)
 
-    monkeypatch.setattr(plan, "find_lifetimes", edited)
+    monkeypatch.setattr(route, "find_lifetimes", edited)
 
 
 def in_place_over_a_value_that_backward_reads(monkeypatch):

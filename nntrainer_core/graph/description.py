@@ -15,6 +15,7 @@ from nntrainer_core.context import (
     Scheduler,
     prop,
 )
+from nntrainer_core.graph.budget import Budget
 
 DATA_SETS = ("train_set", "valid_set", "test_set")
 RESERVED_NAMES = ("model", "optimizer", "learningratescheduler", "dataset", *DATA_SETS)
@@ -35,6 +36,13 @@ class Settings(Configurable):
         help="By default, the cores that the process may use.",
     )
     planner: str = prop(default="packed", help="The plugin that lays out the arena.")
+    memory_budget: Budget | None = prop(
+        default=None, help="The most that the arena may take, such as 64MiB, or min."
+    )
+    swap_dir: Path | None = prop(default=None, help="A folder in which a budget may swap.")
+    micro_batch: bool = prop(
+        default=True, help="Whether a budget may cut up the batch, which changes the rounding."
+    )
     input_layers: tuple[Connection, ...] = prop(default=(), help="The order of the inputs.")
     label_layers: tuple[Connection, ...] = prop(
         default=(), help="The order of the labels, and of the outputs."

@@ -11,6 +11,7 @@ from nntrainer_core.context import Array, random_key
 from nntrainer_core.errors import Error
 from nntrainer_core.manager.plan import Plan
 from nntrainer_core.manager.schedule import Mode
+from nntrainer_core.manager.swap import SwapFile, drop_pages
 from nntrainer_core.tensor import Tensor
 
 
@@ -34,13 +35,21 @@ class Arena:
         with suppress(AttributeError, OSError):  # not every system has huge pages
             self._pages.madvise(mmap.MADV_HUGEPAGE)
         self.bytes = np.frombuffer(self._pages, np.uint8)
-        self.persistent = {tensor.name: tensor for tensor in plan.persistent_offsets}
+        self.persistent = {t.name: t for t in (*plan.persistent_offsets, *plan.swapped)}
+        folder = plan.description.settings.swap_dir
+        self.swap = (
+            SwapFile(folder, plan.swap_file_bytes) if folder and plan.swap_file_bytes else None
+        )
 
     def stored(self, tensor: Tensor, mode: Mode = "predict", samples: int | None = None) -> Array:
         """A tensor as it lies in memory, for a batch of `samples`."""
         shape = tensor.stored_shape
         if tensor.per_sample and samples is not None:
             shape = (min(shape[0], max(samples - tensor.first_sample, 0)), *shape[1:])
+        if self.swap and tensor in self.plan.swapped_offsets:
+            return np.ndarray(
+                shape, tensor.dtype, self.swap.bytes, self.plan.swapped_offsets[tensor]
+            )
         return np.ndarray(shape, tensor.dtype, self.bytes, self.plan.offset_bytes(tensor, mode))
 
     def logical(self, tensor: Tensor, mode: Mode = "predict", samples: int | None = None) -> Array:
@@ -59,6 +68,7 @@ class Arena:
             kernels.random_uniform(array, -scale, scale, key, threads=threads)
         elif scale or array.any():  # reading untouched pages does not make them resident
             array.fill(scale)
+        drop_pages(array)
 
     def take_over(self, old: "Arena | None", seed: int, *, release: bool) -> None:
         """Copy what persists from an earlier arena, and initialize the rest.
@@ -79,8 +89,11 @@ class Arena:
             if old is None or name not in kept:
                 self.initialize(tensor, seed)
                 continue
-            self.logical(tensor)[...] = old.logical(kept[name])
-            if release:
+            target, source = self.logical(tensor), old.logical(kept[name])
+            target[...] = source
+            drop_pages(target)
+            drop_pages(source)
+            if release and kept[name] in old.plan.persistent_offsets:
                 start = old.plan.persistent_offsets[kept[name]]
                 old._release(start, start + kept[name].size_bytes)
 

@@ -95,6 +95,8 @@ class Program:
                     view = StepView(index, steps[index], binding.mode, self.samples, binding.arena)
                     watcher(view, partial(self._run_step, index, call))
         except BaseException as error:
+            if binding.arena.swap:
+                binding.arena.swap.settle()
             self.stopped_between_updates = index >= self._first_change
             if self.stopped_between_updates and isinstance(error, Error):
                 error.cause = (

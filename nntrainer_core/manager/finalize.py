@@ -17,6 +17,7 @@ from nntrainer_core.context import (
 )
 from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.graph import Graph, Node, walk_shapes
+from nntrainer_core.manager.schedule import PHASES, Step
 from nntrainer_core.manager.sharing import Sharing
 from nntrainer_core.tensor import Layout, Shape
 
@@ -49,6 +50,25 @@ class Network:
 
     def shape(self, source: Connection) -> Shape:
         return self.nodes[source.node].contract.output_shapes[source.output]
+
+    def flops(self, step: Step) -> float:
+        """The arithmetic that a step's layer has declared, for its share of the batch."""
+        if step.operation not in PHASES:
+            return 0.0
+        final = self.nodes[step.node]
+        share = len(step.batch) / final.input_shapes[0].batch if step.batch else 1.0
+        declared = final.contract.declarations
+        if step.operation == "backward":
+            share *= bool(final.trained) + any(final.needs_input_grads)
+        elif step.part:
+            (name,) = (str(key) for kind, key in step.writes if kind == "grad")
+            share *= len(step.part) / final.contract.weights[name].tensor.stored_shape[0]
+        elif step.operation == "gradient" and any(
+            ("grad", name) not in step.writes
+            for name in {*declared.gradient_parts} & {*final.trained}
+        ):
+            share = 0.0  # the parts have done the work
+        return declared.flops * share
 
 
 def finalize(graph: Graph, *, batch_size: int, training: bool, threads: int) -> Network:

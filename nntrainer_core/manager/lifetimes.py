@@ -1,8 +1,12 @@
 """Which tensors share bytes, and when those bytes are live. Only the schedule decides."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from nntrainer_core.context import Array
 from nntrainer_core.manager.schedule import Schedule
 from nntrainer_core.planner import Buffer
 from nntrainer_core.tensor import Tensor
@@ -53,6 +57,15 @@ def find_lifetimes(schedule: Schedule, *, aliasing: bool) -> Lifetimes:
 
     buffer_of = {tensor: buffer_of[value] for tensor, value in value_of.items()}
     return Lifetimes(tuple(buffers), buffer_of, frozenset(skipped))
+
+
+def live_bytes(buffers: Sequence[Buffer]) -> Array:
+    """For each step, and one more."""
+    sizes, starts, ends = np.array([each[1:] for each in buffers], np.int64).reshape(-1, 3).T
+    change = np.zeros(ends.max(initial=0) + 1, np.int64)
+    np.add.at(change, starts, sizes)
+    np.subtract.at(change, ends, sizes)
+    return change.cumsum()
 
 
 def same_bytes(result: Tensor, source: Tensor) -> bool:

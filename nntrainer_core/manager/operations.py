@@ -12,13 +12,15 @@ from nntrainer_core.errors import Error
 from nntrainer_core.manager.accumulation import BATCHES, SAMPLES, UPDATES
 from nntrainer_core.manager.contexts import Binding
 from nntrainer_core.manager.row_updates import densify
-from nntrainer_core.manager.schedule import Step, numbered
+from nntrainer_core.manager.schedule import TRANSFERS, Step, numbered
 
 
 def bind_operation(step: Step, binding: Binding) -> Callable[[], None]:
     """The arrays come in the order of the step's reads, and then of its other writes."""
     if step.operation in ("feed", "fetch"):
         return lambda: None
+    if step.operation in TRANSFERS:
+        return _bind_transfer(step, binding)
     arrays = list(binding.arrays(step).values())
     threads = binding.arena.plan.threads
     match step.operation:
@@ -91,6 +93,16 @@ def bind_check(step: Step, binding: Binding, cell: list[float]) -> Callable[[], 
                 raise Error(f"a running statistic is not finite {advice()}", place=place)
 
     return check
+
+
+def _bind_transfer(step: Step, binding: Binding) -> Callable[[], None]:
+    swap, tensor = binding.arena.swap, step.tensors[0]
+    assert swap is not None
+    if step.operation == "await":
+        return partial(swap.wait, (tensor, bool(step.writes)))
+    array, reading = binding.arrays(step)["value", 0], step.operation == "read"
+    data = array.reshape(-1).view(np.uint8).data
+    return partial(swap.start, (tensor, reading), data, int(step.constants[0]), reading=reading)
 
 
 def _norm(squares: list[Array], result: Array) -> None:

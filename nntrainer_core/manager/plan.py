@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -11,36 +11,18 @@ from nntrainer_core.context import Layer, OptimizerInitContext, calling
 from nntrainer_core.graph import Description, Graph, file_order
 from nntrainer_core.manager import accumulation
 from nntrainer_core.manager.finalize import Network, finalize, share_weights
-from nntrainer_core.manager.lifetimes import Lifetimes, find_lifetimes
+from nntrainer_core.manager.measures import Measures, measures_of
 from nntrainer_core.manager.parts import gradients_in_parts
 from nntrainer_core.manager.ports import Ports, find_ports
+from nntrainer_core.manager.route import Route, lay_out
 from nntrainer_core.manager.schedule import Mode, Schedule
 from nntrainer_core.manager.scheduling import make_schedule
 from nntrainer_core.manager.update_steps import Update
-from nntrainer_core.planner import Planner, height_bytes, lower_bound_bytes, validate_layout
+from nntrainer_core.planner import Planner
 from nntrainer_core.tensor import Shape, Tensor, TensorKind
 
 # NNTrainer takes a clip_grad_by_norm up to this one for none.
 _LOWEST_NORM = 1e-6
-
-
-@dataclass(frozen=True, repr=False)
-class Route:
-    """One mode's schedule, laid out. Its buffers' offsets count from the end of the persistent."""
-
-    network: Network
-    schedule: Schedule
-    lifetimes: Lifetimes
-    offsets: tuple[int, ...]
-
-    @cached_property
-    def height_bytes(self) -> int:
-        return height_bytes(self.lifetimes.buffers, self.offsets)
-
-    @cached_property
-    def transients(self) -> list[Tensor]:
-        written = (tensor.base for step in self.schedule.steps for tensor in step.writes.values())
-        return list(dict.fromkeys(tensor for tensor in written if not tensor.kind.persistent))
 
 
 @dataclass(frozen=True)
@@ -69,6 +51,10 @@ class Plan:
     optimizers: Mapping[Tensor, Update]  # for each weight that is trained
     routes: Mapping[Mode, Route]
     group: Tensor | None = None  # the counts of accumulation
+    # What a memory budget has changed.
+    swapped: tuple[Tensor, ...] = ()  # the persistent tensors that live in the swap file
+    unlimited: "Plan | None" = None  # the plan without the budget, if that one does not fit
+    expected_slowdown: float = 1.0  # the time of a step, over that of the unlimited plan's
 
     @property
     def batch_size(self) -> int:
@@ -102,12 +88,28 @@ class Plan:
     def persistent_offsets(self) -> dict[Tensor, int]:
         tensors = [*self.weights]
         tensors += (state for states in self.training_states.values() for state in states.values())
-        ends = accumulate((tensor.size_bytes for tensor in tensors), initial=0)
-        return dict(zip(tensors, ends, strict=False))
+        return _end_to_end([tensor for tensor in tensors if tensor not in self.swapped_offsets])
+
+    @cached_property
+    def swapped_offsets(self) -> dict[Tensor, int]:
+        return _end_to_end(self.swapped)
+
+    @cached_property
+    def swap_file_bytes(self) -> int:
+        steps = (step for route in self.routes.values() for step in route.schedule.steps)
+        ends = (
+            int(s.constants[0]) + s.tensors[0].size_bytes for s in steps if s.operation == "await"
+        )
+        return max([sum(tensor.size_bytes for tensor in self.swapped), *ends])
+
+    @cached_property
+    def measures(self) -> Measures:
+        """What the budget has made of a training step, or else of a prediction."""
+        return measures_of(self.routes.get("train") or self.routes["predict"])
 
     @cached_property
     def persistent_bytes(self) -> int:
-        """Weights, running statistics and optimizer state."""
+        """Weights, running statistics and optimizer state, less what is swapped."""
         return sum(tensor.size_bytes for tensor in self.persistent_offsets)
 
     @cached_property
@@ -118,12 +120,13 @@ class Plan:
     @cached_property
     def lower_bound_bytes(self) -> int:
         """The most bytes that are live at one step."""
-        peaks = (lower_bound_bytes(route.lifetimes.buffers) for route in self.routes.values())
-        return self.persistent_bytes + max(peaks)
+        return self.persistent_bytes + max(route.peak_bytes for route in self.routes.values())
 
     @cached_property
     def unshared_bytes(self) -> int:
         """The arena that the model would need if every tensor had bytes of its own."""
+        if self.unlimited:
+            return self.unlimited.unshared_bytes
         sums = (sum(t.size_bytes for t in route.transients) for route in self.routes.values())
         return self.persistent_bytes + max(sums)
 
@@ -135,17 +138,9 @@ class Plan:
     @cached_property
     def peak_bytes_by_kind(self) -> dict[TensorKind, int]:
         """What is live at the fullest step. These add up to `lower_bound_bytes`."""
-        route = max(self.routes.values(), key=lambda r: lower_bound_bytes(r.lifetimes.buffers))
-        buffers = route.lifetimes.buffers
-        change = [0] * (len(route.schedule.steps) + 1)
-        for buffer in buffers:
-            change[buffer.start] += buffer.size_bytes
-            change[buffer.end] -= buffer.size_bytes
-        live_bytes = list(accumulate(change))
-        fullest = live_bytes.index(max(live_bytes))
-        live = [
-            t for i, t in _owners(route).items() if buffers[i].start <= fullest < buffers[i].end
-        ]
+        route = max(self.routes.values(), key=lambda each: each.peak_bytes)
+        buffers, at = route.lifetimes.buffers, route.fullest_step
+        live = [t for i, t in route.owners.items() if buffers[i].start <= at < buffers[i].end]
         totals = dict.fromkeys(TensorKind, 0)
         for tensor in (*self.persistent_offsets, *live):
             totals[tensor.kind] += tensor.size_bytes
@@ -154,6 +149,8 @@ class Plan:
     @cached_property
     def layers(self) -> tuple[LayerPlan, ...]:
         """A row for each described layer: for training if the model can train."""
+        if self.unlimited:
+            return self.unlimited.layers
         route = self.routes.get("train") or self.routes["predict"]
         graph = route.network.graph
         layers = {str(layer.name): layer for layer in self.description.layers}
@@ -163,7 +160,7 @@ class Plan:
             layers.setdefault(section, final.node.layer)  # a pass may add a section of its own
             shapes[section] = final.contract.output_shapes or shapes.get(section, ())
         sizes = {section: dict.fromkeys(TensorKind, 0) for section in layers}
-        for tensor in (*self.persistent_offsets, *_owners(route).values()):
+        for tensor in (*self.persistent_offsets, *route.owners.values()):
             sizes[graph[tensor.node].section][tensor.kind] += tensor.size_bytes
         parameters, trained = Counter[str](), Counter[str]()
         for weight in self.weights:
@@ -189,6 +186,11 @@ class Plan:
             f"unshared_bytes={self.unshared_bytes}, batch_size={self.batch_size}, "
             f"threads={self.threads}, training={self.training})"
         )
+
+
+def _end_to_end(tensors: Sequence[Tensor]) -> dict[Tensor, int]:
+    ends = accumulate((tensor.size_bytes for tensor in tensors), initial=0)
+    return dict(zip(tensors, ends, strict=False))
 
 
 def make_plan(graph: Graph, description: Description, planner: Planner, threads: int) -> Plan:
@@ -217,7 +219,9 @@ def make_plan(graph: Graph, description: Description, planner: Planner, threads:
         networks["update"] = networks["train"]
         schedules["train"] = accumulation.counting_batches(schedules["train"], group)
         schedules["update"] = accumulation.update_schedule(updates, group)
-    routes = {mode: _route(networks[mode], each, updates, planner) for mode, each in schedules.items()}
+    routes = {
+        mode: _route(networks[mode], each, updates, planner) for mode, each in schedules.items()
+    }
     return Plan(description, threads, ports, weights, updates, routes, group)
 
 
@@ -272,17 +276,4 @@ def _route(
     steps = gradients_in_parts(
         schedule.steps, network, updates, smallest="parts" in planner.exercises
     )
-    schedule = Schedule(schedule.mode, tuple(steps))
-    lifetimes = find_lifetimes(schedule, aliasing=planner.allows_aliasing)
-    with calling(planner, "place"):
-        offsets = list(planner.place(lifetimes.buffers))
-        validate_layout(lifetimes.buffers, offsets)
-    return Route(network, schedule, lifetimes, tuple(map(int, offsets)))
-
-
-def _owners(route: Route) -> dict[int, Tensor]:
-    """For each buffer, the first tensor that lies in it."""
-    owners: dict[int, Tensor] = {}
-    for tensor, buffer in route.lifetimes.buffer_of.items():
-        owners.setdefault(buffer, tensor)
-    return owners
+    return lay_out(network, replace(schedule, steps=tuple(steps)), schedule.steps, planner)

@@ -24,6 +24,9 @@ Operation = Literal[
     "feed",  # the caller has written the inputs and labels
     "fetch",  # the caller will read the outputs
     "check",  # total the loss; in training, stop here unless it is finite
+    "read",  # start to bring a tensor in from an offset of the swap file
+    "write",  # start to put it there
+    "await",  # wait until that is done
     "copy",
     "commit",  # a copy into running statistics
     "transpose",
@@ -42,6 +45,9 @@ Operation = Literal[
     "tally",  # count an update of some weights
 ]
 
+PHASES = ("forward", "gradient", "derivative", "backward")
+TRANSFERS = ("read", "write", "await")
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -51,7 +57,7 @@ class Step:
     step that offers views does nothing else, and is skipped if they are granted.
 
     A step of a micro-batch works on the samples in `batch` alone. One that writes part of a
-    weight's gradient has the rows in `part`.
+    weight's gradient has the rows in `part`. One that is run `again` brings back dropped values.
     """
 
     operation: Operation
@@ -63,6 +69,7 @@ class Step:
     constants: tuple[float, ...] = ()
     batch: range | None = None
     part: range | None = None
+    again: bool = False
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
@@ -82,7 +89,8 @@ class Step:
     @property
     def changes_model(self) -> bool:
         """Whether its effect outlasts the batch."""
-        return any(tensor.kind.persistent for tensor in self.writes.values())
+        written = () if self.operation in TRANSFERS else self.writes.values()
+        return any(tensor.original.kind.persistent for tensor in written)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,12 @@ def compile_plan(description: Description, app: AppContext) -> Plan:
         planner = app.create(Planner, settings.planner)
     set_place(planner, Place(f"{settings.planner} planner"))
     threads = settings.threads or kernels.default_threads()
-    return make_plan(graph, description, planner, threads)
+    plan = make_plan(graph, description, planner, threads)
+    if settings.memory_budget is None and not planner.exercises:
+        return plan
+    from nntrainer_core.manager.budget import within_budget
+
+    return within_budget(plan, lambda: None, planner)
 
 
 def choose_scheduler(description: Description, app: AppContext) -> Scheduler | None:

@@ -34,6 +34,13 @@ class Planner(Plugin):
         """An offset in bytes for each buffer, a multiple of 64, as every size is."""
         raise PluginError("is missing")
 
+    def place_within(self, buffers: Sequence[Buffer], limit_bytes: int) -> Sequence[int]:
+        """As `place`, under a memory budget: any height up to the limit is as good as the best.
+
+        A layout above the limit is no error. The core then asks again with fewer live bytes.
+        """
+        return self.place(buffers)
+
 
 def lower_bound_bytes(buffers: Sequence[Buffer]) -> int:
     """The most bytes that are live at one step. No layout can be smaller."""

@@ -23,6 +23,7 @@ class TensorKind(StrEnum):
     DERIVATIVE = "derivative"
     GRADIENT = "gradient"
     SCRATCH = "scratch"
+    SWAPPED = "swapped"  # a weight or optimizer state, while it is in from the swap file
 
     @property
     def persistent(self) -> bool:

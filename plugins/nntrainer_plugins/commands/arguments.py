@@ -20,6 +20,10 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, weights: bool) -> No
     parser.add_argument(
         "--accumulate-steps", metavar="N", type=count, help="update once for N batches"
     )
+    parser.add_argument(
+        "--memory-budget", metavar="SIZE", help="the most that the arena may take: 64MiB, or min"
+    )
+    parser.add_argument("--swap-dir", metavar="DIR", type=path, help="let the budget swap to DIR")
     if weights:
         parser.add_argument("--weights", metavar="FILE", type=path, help="load weights from FILE")
 
