@@ -14,15 +14,16 @@ from nntrainer_core.tensor import Tensor
 _LIKE_THE_WEIGHT = ("weight", "grad", "state", "tensor")
 # It keeps the plan of an absurdly large weight quick.
 _MOST_PARTS = 512
+_CHUNK_FLOATS = 2**18
 
 
 def gradients_in_parts(
-    steps: Sequence[Step], network: Network, updates: Mapping[Tensor, Update], *, smallest: bool
+    steps: Sequence[Step], network: Network, updates: Mapping[Tensor, Update], *, always: bool
 ) -> list[Step]:
     """Update each part of a gradient while it is in the cache, so that it never exists whole.
 
     That takes a layer that declares `gradient_parts`, and a gradient that goes straight to its
-    update. With `smallest`, the parts are two rows each, whatever the layer likes best.
+    update. `always` cuts it in three, whatever the layer likes best.
     """
     readers: dict[Tensor, list[int]] = defaultdict(list)
     for index, step in enumerate(steps):
@@ -40,7 +41,7 @@ def gradients_in_parts(
             if grad is None or not readers[grad]:
                 continue
             length, following = grad.stored_shape[0], [steps[i] for i in readers[grad]]
-            rows = max(2 if smallest else best, length // _MOST_PARTS)
+            rows = max(length // 3 + 1 if always else best, length // _MOST_PARTS)
             if rows < length and all(_is_elementwise(each, updates) for each in following):
                 del writes["grad", name]
                 instead[index] = [replace(step, writes=writes)] if numbered(writes, "grad") else []
@@ -50,16 +51,19 @@ def gradients_in_parts(
 
 
 def updates_in_chunks(
-    steps: Sequence[Step], updates: Mapping[Tensor, Update], chunk_floats: int
+    steps: Sequence[Step], updates: Mapping[Tensor, Update], *, always: bool
 ) -> list[Step]:
-    """Cut up whole updates, so that their state and scratch are needed only a chunk at a time."""
+    """Cut up large updates, so that their state and scratch are needed only a chunk at a time."""
     result = []
     for step in steps:
         weight = step.reads["weight", 0] if step.operation == "update" else None
-        if not weight or weight.size <= chunk_floats or not _is_elementwise(step, updates):
+        if not weight or not _is_elementwise(step, updates):
             result.append(step)
             continue
-        size = max(chunk_floats, weight.size // _MOST_PARTS)
+        size = weight.size // 2 + 1 if always else max(_CHUNK_FLOATS, weight.size // _MOST_PARTS)
+        if size >= weight.size:
+            result.append(step)
+            continue
         for start in range(0, weight.size, size):
             result.append(_on_values(step, start, min(size, weight.size - start), {}))
     return result

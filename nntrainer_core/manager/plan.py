@@ -274,6 +274,6 @@ def _route(
     network: Network, schedule: Schedule, updates: Mapping[Tensor, Update], planner: Planner
 ) -> Route:
     steps = gradients_in_parts(
-        schedule.steps, network, updates, smallest="parts" in planner.exercises
+        schedule.steps, network, updates, always="parts" in planner.exercises
     )
     return lay_out(network, replace(schedule, steps=tuple(steps)), schedule.steps, planner)

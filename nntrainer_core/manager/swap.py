@@ -4,6 +4,7 @@ import mmap
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Hashable
 from pathlib import Path
 from queue import SimpleQueue
@@ -35,7 +36,44 @@ class _Job(NamedTuple):
     data: memoryview
     offset_bytes: int
     reading: bool
-    unfinished: threading.Lock
+
+
+class _Transfers:
+    """Jobs are done in their order, by the file's thread or by whoever is waiting for them."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.jobs = deque[_Job]()
+        self.done = 0
+        self.failure: OSError | None = None
+        self._working = threading.Lock()
+
+    def finish(self, count: int) -> None:
+        """Return once so many jobs have been done in all."""
+        while self.done < count:
+            with self._working:
+                if self.done < count:
+                    try:
+                        # After a failure, what memory holds must not replace what the file does.
+                        if self.failure is None:
+                            self._move(self.jobs[0])
+                    except OSError as error:
+                        self.failure = error
+                    self.jobs.popleft()
+                    self.done += 1
+
+    def serve(self, counts: SimpleQueue[int]) -> None:
+        """Work up to each count that arrives, until a 0."""
+        while count := counts.get():
+            self.finish(count)
+        os.close(self.descriptor)
+
+    def _move(self, job: _Job) -> None:
+        at, move = 0, os.preadv if job.reading else os.pwritev
+        while at < len(job.data):
+            if not (moved := move(self.descriptor, [job.data[at:]], job.offset_bytes + at)):
+                raise OSError(0, "it was cut short")
+            at += moved
 
 
 class SwapFile:
@@ -64,12 +102,13 @@ class SwapFile:
                 f"{error.strerror or error}",
                 key="swap_dir",
             ) from None
-        self._jobs = SimpleQueue[_Job | None]()
-        self._failures: list[OSError] = []
-        self._unfinished: dict[Hashable, threading.Lock] = {}
-        work = (descriptor, self._jobs, self._failures)
-        threading.Thread(target=_serve, args=work, name="nntrainer-swap", daemon=True).start()
-        weakref.finalize(self, self._jobs.put, None)
+        self._transfers, self._counts = _Transfers(descriptor), SimpleQueue[int]()
+        self._started = 0
+        self._numbers: dict[Hashable, int] = {}
+        threading.Thread(
+            target=self._transfers.serve, args=[self._counts], name="nntrainer-swap", daemon=True
+        ).start()
+        weakref.finalize(self, self._counts.put, 0)
 
     @property
     def bytes(self) -> Array:
@@ -79,24 +118,22 @@ class SwapFile:
     def start(self, key: Hashable, data: memoryview, offset_bytes: int, *, reading: bool) -> None:
         """Queue a transfer. They happen in their order."""
         self._check_owner()
-        self._unfinished[key] = unfinished = threading.Lock()
-        unfinished.acquire()
-        self._jobs.put(_Job(data, offset_bytes, reading, unfinished))
+        self._transfers.jobs.append(_Job(data, offset_bytes, reading))
+        self._numbers[key] = self._started = self._started + 1
+        self._counts.put(self._started)
 
     def wait(self, key: Hashable) -> None:
-        with self._unfinished[key]:
-            del self._unfinished[key]
-        if self._failures:
+        self._transfers.finish(self._numbers[key])
+        if failure := self._transfers.failure:
             raise Error(
-                f"cannot use the swap file in {self._folder}: {self._failures[0].strerror}",
-                key="swap_dir",
+                f"cannot use the swap file in {self._folder}: {failure.strerror}", key="swap_dir"
             )
 
     def settle(self) -> None:
         """Let the transfers of a stopped step end, so that none writes into the next batch."""
-        while self._unfinished and os.getpid() == self._process:
-            self._unfinished.popitem()[1].acquire()
-        self._failures.clear()
+        if os.getpid() == self._process:
+            self._transfers.finish(self._started)
+            self._transfers.failure = None
 
     def _check_owner(self) -> None:
         if os.getpid() != self._process:
@@ -105,24 +142,3 @@ class SwapFile:
                 "Make or load the model after the fork.",
                 key="swap_dir",
             )
-
-
-def _serve(descriptor: int, jobs: SimpleQueue[_Job | None], failures: list[OSError]) -> None:
-    while job := jobs.get():
-        try:
-            # After a failure the values in memory cannot be trusted to replace those in the file.
-            if not failures:
-                _transfer(descriptor, job)
-        except OSError as error:
-            failures.append(error)
-        job.unfinished.release()
-        del job  # it would keep the arena alive
-    os.close(descriptor)
-
-
-def _transfer(descriptor: int, job: _Job) -> None:
-    done, move = 0, os.preadv if job.reading else os.pwritev
-    while done < len(job.data):
-        if not (moved := move(descriptor, [job.data[done:]], job.offset_bytes + done)):
-            raise OSError(0, "it was cut short")
-        done += moved

@@ -23,7 +23,6 @@ from nntrainer_core.manager.schedule import Mode, Schedule, Step
 from nntrainer_core.planner import Planner
 from nntrainer_core.tensor import Tensor, TensorKind
 
-_CHUNK_FLOATS = 2**18  # of an update whose state is swapped
 _FEWEST_SWAPPED_BYTES = 2**14
 _MOST_STEPS = 12_000  # that micro-batches may make of a schedule
 _MOST_WORK = 60_000  # in steps walked, after which a search makes do with what it has
@@ -225,9 +224,9 @@ class _Search:
                 stretches = find_stretches(steps, network, frozen_only=cut.frozen_only)
                 always, batch_size = "micro_batch" in wanted, self._plan.batch_size
                 steps = in_micro_batches(stretches, batch_size, cut.samples, always=always) or []
-            steps = gradients_in_parts(steps, network, updates, smallest="parts" in wanted)
+            steps = gradients_in_parts(steps, network, updates, always="parts" in wanted)
             if self._swap:
-                steps = updates_in_chunks(steps, updates, 7 if "swap" in wanted else _CHUNK_FLOATS)
+                steps = updates_in_chunks(steps, updates, always="swap" in wanted)
             self._steps[mode, cut] = steps or None
         return self._steps[mode, cut]
 
