@@ -46,17 +46,24 @@ from nntrainer_core.errors import Error, Place, located, suggestion
 from nntrainer_core.graph import Description, Graph, Node, Settings, walk_shapes
 from nntrainer_core.manager import Plan, StepView
 from nntrainer_core.model import (
+    Confusion,
     EpochResult,
     Format,
     History,
+    LoadReport,
     Model,
     Progress,
     Score,
     Section,
     Snapshot,
     TrainingRun,
+    array_pieces,
     atomic_write,
     check_writable,
+    counted,
+    plan_summary,
+    plan_tables,
+    size_text,
 )
 from nntrainer_core.planner import Buffer, Planner, height_bytes, lower_bound_bytes
 from nntrainer_core.tensor import InitializerName, Shape, Tensor, TensorKind
@@ -64,9 +71,11 @@ from nntrainer_core.tensor import InitializerName, Shape, Tensor, TensorKind
 __all__ = [  # noqa: RUF022 (grouped by audience)
     # Using models.
     "AppContext",
+    "Confusion",
     "EpochResult",
     "Error",
     "History",
+    "LoadReport",
     "Model",
     "Plan",
     "Port",
@@ -122,8 +131,10 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "StepView",
     "Tensor",
     "TensorKind",
+    "array_pieces",
     "atomic_write",
     "check_writable",
+    "counted",
     "height_bytes",
     "input_samples",
     "kernels",
@@ -134,7 +145,10 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "output_shapes",
     "per_port",
     "place_of",
+    "plan_summary",
+    "plan_tables",
     "set_place",
+    "size_text",
     "suggestion",
     "walk_shapes",
 ]

@@ -1,6 +1,7 @@
 """Layers that are made of other layers, and so need no backward pass of their own."""
 
 import copy
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from nntrainer_core.errors import Error, Place, PluginError, located
 from nntrainer_core.tensor import Shape
 
 MAX_DEPTH = 32
+MAX_PARTS = 50_000
 
 # Makes a layer from the name of its type and its properties.
 Factory = Callable[..., Layer]
@@ -49,6 +51,7 @@ class ComposeContext:
         self.inputs = tuple(Value(v.source, folded(v.shape)) if self._rows else v for v in inputs)
         self.layers: list[Layer] = []
         self._composite, self._factory, self._depth = composite, factory, depth
+        self._parts = itertools.count(1)  # shared with the composites inside this one
 
     @property
     def input(self) -> Value:
@@ -71,6 +74,8 @@ class ComposeContext:
         name = layer_name(f"{outer.name}/{inner}")
         place = replace(place_of(outer) or Place(), section=name, key_lines={})
         with located(place):
+            if next(self._parts) > MAX_PARTS:
+                raise Error(f"a composite has more than {MAX_PARTS:,} layers, which is the limit")
             if not inputs or not all(isinstance(value, Value) for value in inputs):
                 raise Error("ctx.add needs the layer's inputs: ctx.input, or what ctx.add gave")
             made = self._factory(layer, **properties) if isinstance(layer, str) else layer
@@ -116,6 +121,7 @@ class ComposeContext:
     def output_shapes(self, layer: Layer, inputs: Sequence[Value], used: int) -> tuple[Shape, ...]:
         if isinstance(layer, Composite):
             nested = ComposeContext(layer, inputs, self._factory, self._depth + 1)
+            nested._parts = self._parts
             return tuple(value.shape for value in nested.run())
         return output_shapes(layer, [value.shape for value in inputs], used)
 

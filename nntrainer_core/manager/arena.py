@@ -1,7 +1,6 @@
 """The one block of memory that a model runs in."""
 
 import mmap
-import os
 from contextlib import suppress
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from nntrainer_core import kernels
 from nntrainer_core.context import Array, random_key
 from nntrainer_core.errors import Error
+from nntrainer_core.manager.machine_memory import memory_limit
 from nntrainer_core.manager.plan import Plan
 from nntrainer_core.manager.schedule import Mode
 from nntrainer_core.tensor import Tensor
@@ -19,11 +19,11 @@ class Arena:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        machine_bytes = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+        machine_bytes, holder = memory_limit()
         needs = f"the model needs {plan.arena_bytes / 2**20:,.0f} MiB at batch {plan.batch_size}"
         if plan.arena_bytes > machine_bytes:
             raise Error(
-                f"{needs}, but this machine has {machine_bytes / 2**20:,.0f} MiB. "
+                f"{needs}, but this {holder} has {machine_bytes / 2**20:,.0f} MiB. "
                 "Lower batch_size, freeze layers, or make them smaller."
             )
         try:

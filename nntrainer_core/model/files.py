@@ -1,6 +1,6 @@
 """A model's way to and from files, through the format that the suffix picks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +10,8 @@ from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.manager import deferred_interrupts
+from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
+from nntrainer_core.model.pieces import array_pieces
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import from_sections, overridden, to_sections
 from nntrainer_core.model.storage import (
@@ -22,7 +24,11 @@ from nntrainer_core.model.storage import (
 
 
 def load(
-    path: Path, app: AppContext, overrides: Mapping[str, Any], keywords: Mapping[str, Any]
+    path: Path,
+    app: AppContext,
+    overrides: Mapping[str, Any],
+    keywords: Mapping[str, Any],
+    skip: Sequence[str] = (),
 ) -> Runtime:
     with _reading(path, app, "read_description") as reader:
         keywords = dict(keywords)
@@ -33,20 +39,56 @@ def load(
     runtime = Runtime(from_sections(overridden(sections, reader.overrides), app, keywords), app)
     if reader.holds_weights:
         with runtime.entered():
-            load_weights(runtime, path, progress=True)
+            load_weights(runtime, path, progress=not skip, skip=skip, partial=None)
+    elif skip:
+        raise Error("it holds no weights, so there are none to skip", place=Place(file=str(path)))
     return runtime
 
 
-def load_weights(runtime: Runtime, path: Path, *, progress: bool) -> None:
-    into = _snapshot(runtime)
+def load_weights(
+    runtime: Runtime,
+    path: Path,
+    *,
+    progress: bool,
+    skip: Sequence[str] = (),
+    partial: bool | None = None,
+) -> LoadReport:
+    """`partial` is None where the user has no such choice."""
+    report = _matched(runtime, path, skip, partial)
+    whole = _snapshot(runtime)
+    weights = {name: whole.weights[name] for name in report.loaded}
+    states = {name: each for name, each in whole.optimizer_state.items() if name in weights}
+    into = replace(whole, weights=weights, optimizer_state=states if progress else {})
     with deferred_interrupts():
         with _reading(path, runtime.app, "read_weights") as reader:
-            stored = reader.read_weights(
-                path, into if progress else replace(into, optimizer_state={})
-            )
+            stored = reader.read_weights(path, into)
         if progress and stored is not None:
             runtime.restore(stored)
-        runtime.holds_half_a_step = False
+        if len(weights) == len(whole.weights):
+            runtime.holds_half_a_step = False
+    return report
+
+
+def _matched(runtime: Runtime, path: Path, skip: Sequence[str], partial: bool | None) -> LoadReport:
+    """From the plan alone, so that a file that does not fit is refused before any allocation."""
+    needed = {weight.name: (weight.dtype.name, weight.shape) for weight in runtime.plan.weights}
+    with _reading(path, runtime.app, "list_weights") as reader:
+        stored = reader.list_weights(path)
+        if stored is None and reader.holds_weights and (skip or partial):
+            raise Error(
+                f"a {path.suffix} file has no names, so it loads only whole, into the model that "
+                "it was saved from. Give it names first: "
+                f"nntrainer convert ORIGINAL.ini named.safetensors --weights {path.name}"
+            )
+        if stored is None:
+            return LoadReport(tuple(needed))
+        report = match(needed, stored, skip)
+        if not partial:
+            refuse_misfits(report, offer_partial=partial is not None)
+        elif needed and not report.loaded:
+            lines = "; ".join(str(report).splitlines()[1:])
+            raise Error(f"none of its weights fits the model by name and shape. {lines}")
+        return report
 
 
 def save(runtime: Runtime, path: Path) -> None:
@@ -83,7 +125,7 @@ def _check_sound(runtime: Runtime, path: Path) -> None:
         )
     arena = runtime.arena
     for weight in arena.plan.weights:
-        if first_not_finite(arena.stored(weight)) is not None:
+        if any(first_not_finite(piece) is not None for piece in array_pieces(arena.stored(weight))):
             raise Error(
                 f"{path} was not written: '{weight.name}' holds NaN or infinity. Load weights "
                 "into the model, and lower the learning rate."
@@ -115,6 +157,8 @@ def _reading(path: Path, app: AppContext, method: str) -> Iterator[Format]:
         reader = format_for(path, app)
         with calling(reader, method):
             try:
+                if path.is_fifo() or path.is_char_device():  # to open one may wait for ever
+                    raise Error("it is a pipe or a device, but it needs to be a file")
                 yield reader
             except OSError as error:
                 raise Error(f"cannot be read: {error.strerror or error}") from None

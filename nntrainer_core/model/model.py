@@ -19,8 +19,10 @@ from nntrainer_core.model import files, training
 from nntrainer_core.model.compiling import compile_plan
 from nntrainer_core.model.describing import as_producer, describe
 from nntrainer_core.model.feeding import feed_one_batch, open_feed
+from nntrainer_core.model.matching import LoadReport, skip_patterns
 from nntrainer_core.model.runtime import Runtime
-from nntrainer_core.model.scoring import Score, predictions, score
+from nntrainer_core.model.scoring import Score, evaluation, predictions
+from nntrainer_core.model.summary import plan_summary, plan_tables
 from nntrainer_core.model.training import History
 from nntrainer_core.model.weights import Weights
 
@@ -63,18 +65,21 @@ class Model:
         path: PathLike,
         *,
         overrides: Mapping[str, Any] | None = None,
+        skip: str | Iterable[str] = (),
         app_context: AppContext | None = None,
         **keywords: Any,
     ) -> Self:
         """Read a model, and whatever the file holds of weights, optimizer state and counters.
 
         The constructor's keywords replace what the file says: `optimizer=None` loads for
-        inference. `overrides` changes any key, as in `{"fc1.unit": 64}`.
+        inference. `overrides` changes any key, as in `{"fc1.unit": 64}`. The layers that `skip`
+        matches start afresh, and then so do the optimizer and the counters.
         """
         if not isinstance(overrides, Mapping | None):
             raise Error('it needs a dict, such as {"fc1.unit": 64}', key="overrides")
         app = app_context or AppContext.default()
-        return cls._of(files.load(_path(path, app), app, overrides or {}, keywords))
+        file, patterns = _path(path, app), skip_patterns(skip)
+        return cls._of(files.load(file, app, overrides or {}, keywords, patterns))
 
     @property
     def description(self) -> Description:
@@ -127,6 +132,11 @@ class Model:
             if training:
                 return self._runtime.plan
             return compile_plan(replace(self.description, optimizer=None), self._runtime.app)
+
+    def summary(self) -> None:
+        """Print each layer's output shape, parameters and memory, and the totals of the plan."""
+        plan = self.plan()
+        print(*plan_tables(plan, self._runtime.app), *plan_summary(plan), sep="\n")
 
     def fit(
         self,
@@ -182,7 +192,7 @@ class Model:
             else:
                 raise self._no_data("[test_set] or [valid_set]")
             with open_feed(runtime, producer, "evaluate") as feed:
-                return score(runtime, feed)
+                return evaluation(runtime, feed, class_names=None)
 
     def predict(self, x: Any) -> Any:
         """The outputs for any number of samples: an array, or a list if the model has several."""
@@ -227,10 +237,27 @@ class Model:
         with self._runtime.entered():
             files.save(self._runtime, _path(path, self._runtime.app))
 
-    def load_weights(self, path: PathLike, *, progress: bool = True) -> None:
-        """Read weights, and with `progress` any optimizer state and counters in the file."""
-        with self._runtime.entered():
-            files.load_weights(self._runtime, _path(path, self._runtime.app), progress=progress)
+    def load_weights(
+        self,
+        path: PathLike,
+        *,
+        skip: str | Iterable[str] = (),
+        partial: bool = False,
+        progress: bool | None = None,
+    ) -> LoadReport:
+        """Read weights by name. A file that does not fit is an error, and changes nothing.
+
+        `skip` leaves out the layers or weights that match its shell patterns, and `partial`
+        whatever does not fit. `progress` takes any optimizer state and counters in the file too.
+        By default it is on, unless one of the other two is given.
+        """
+        runtime, patterns = self._runtime, skip_patterns(skip)
+        if progress is None:
+            progress = not (patterns or partial)
+        with runtime.entered():
+            return files.load_weights(
+                runtime, _path(path, runtime.app), progress=progress, skip=patterns, partial=partial
+            )
 
     @contextmanager
     def watch(self, watcher: Watcher) -> Iterator[None]:

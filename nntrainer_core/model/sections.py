@@ -20,7 +20,7 @@ from nntrainer_core.context import (
 )
 from nntrainer_core.errors import Error, Place, located, suggestion
 from nntrainer_core.graph import DATA_SETS, RESERVED_NAMES, Description, Settings
-from nntrainer_core.model.describing import describe
+from nntrainer_core.model.describing import MAX_LAYERS, describe
 
 P = TypeVar("P", bound=Plugin)
 
@@ -71,6 +71,9 @@ def from_sections(
     """`keywords` are those of `nn.Model`, and replace what the sections say."""
     keywords = dict(keywords)
     reserved = {section.name: section for section in sections if section.name in RESERVED_NAMES}
+    if (count := len(sections) - len(reserved)) > MAX_LAYERS:
+        place = Place(file=sections[0].place.file)
+        raise Error(f"there are {count:,} layers, but the limit is {MAX_LAYERS:,}", place=place)
 
     def part(keyword: str, name: str, kind: type[Plugin]) -> Any:
         if keyword in keywords or name not in reserved:

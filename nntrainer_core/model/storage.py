@@ -1,6 +1,9 @@
 """The base class of file formats, and the write that every one of them goes through."""
 
+import fcntl
 import os
+import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -11,6 +14,7 @@ from typing import Any, BinaryIO, ClassVar
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Array, Layer, Plugin
 from nntrainer_core.errors import Error
+from nntrainer_core.model.matching import Listing
 from nntrainer_core.model.sections import Section
 
 
@@ -33,7 +37,8 @@ class Snapshot:
 
     `weights` is in NNTrainer's order. `optimizer_state` has, for each trained weight, the states
     of the optimizer whose type is `optimizer`. `sections` is empty when the format is reading.
-    `users` has, for each weight, the layers that use it: one, unless it is shared.
+    `users` has, for each weight, the layers that use it: one, unless it is shared. Read and write
+    the values through `array_pieces`.
     """
 
     sections: Sequence[Section]
@@ -70,6 +75,13 @@ class Format(Plugin):
 
     def read_description(self, path: Path) -> Sequence[Section]:
         raise Error("this kind of file describes no model; load it with load_weights")
+
+    def list_weights(self, path: Path) -> Listing | None:
+        """The dtype's name and the shape of each weight in the file, or None if it has no names.
+
+        The core matches a list against the model, and asks `read_weights` only for what it wants.
+        """
+        return None
 
     def read_weights(self, path: Path, into: Snapshot) -> Progress | None:
         """Check the whole file against `into`, and only then copy into its arrays.
@@ -111,15 +123,21 @@ def check_writable(file: Path) -> None:
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that replaces `path` only once it is whole and on the disk."""
     target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{target.name[:64]}.{os.urandom(4).hex()}.partial")
+    prefix = f".{os.fsdecode(os.fsencode(target.name)[:128])}."
+    partial = target.parent / f"{prefix}{os.urandom(4).hex()}.partial"
     try:
+        if target.exists() and not (target.is_file() or target.is_dir()):
+            raise OSError("it exists, and is not a plain file")
+        _remove_abandoned(target.parent, prefix)
         with open(partial, "xb") as file:
+            with suppress(OSError):  # not every file system has locks
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             with suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), target.stat().st_mode & 0o777)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, target)
+            os.replace(partial, target)
         folder = os.open(target.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -130,3 +148,16 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _remove_abandoned(folder: Path, prefix: str) -> None:
+    """What killed writers left behind, which would fill the disk. A live one holds a lock."""
+    ours = re.compile(rf"{re.escape(prefix)}[0-9a-f]{{8}}\.partial")
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if ours.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                with suppress(OSError), open(entry, "rb") as file:
+                    # The writer of a new, empty file may be just about to lock it.
+                    if entry.stat().st_size or time.time() - entry.stat().st_mtime > 60:
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        os.unlink(entry)

@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,20 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, weights: bool) -> No
     )
     if weights:
         parser.add_argument("--weights", metavar="FILE", type=path, help="load weights from FILE")
+        add_matching_arguments(parser)
+
+
+def add_matching_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--skip",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="do not load the weights of these layers, as in 'head*'; may be repeated",
+    )
+    parser.add_argument(
+        "--partial", action="store_true", help="take from --weights whatever fits the model"
+    )
 
 
 def add_override_argument(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +51,32 @@ def load_model(args: argparse.Namespace, **keywords: Any) -> nn.Model:
     """A flag that is named like a key of `[Model]` overrules both the file and `--set`."""
     flags = {key: getattr(args, key, None) for key in nn.Settings.declared_properties()}
     given = {key: value for key, value in flags.items() if value is not None}
-    model = nn.Model.load(args.model, overrides=dict(args.set), **(given | keywords))
-    if getattr(args, "weights", None):
-        model.load_weights(args.weights, progress=model.description.settings.continue_train)
+    return read_model(args, given | keywords)
+
+
+def read_model(
+    args: argparse.Namespace, keywords: dict[str, Any], *, progress: bool = False
+) -> nn.Model:
+    """MODEL with `--set` and `--weights`. Without the latter, `--skip` is for MODEL's weights."""
+    weights, skip = getattr(args, "weights", None), getattr(args, "skip", [])
+    partial = getattr(args, "partial", False)
+    if partial and not weights:
+        raise nn.Error("--partial needs --weights FILE")
+    own_skip = () if weights else skip
+    model = nn.Model.load(args.model, overrides=dict(args.set), skip=own_skip, **keywords)
+    if weights:
+        progress = progress or model.description.settings.continue_train
+        report = model.load_weights(weights, skip=skip, partial=partial, progress=progress)
+        if skip or partial:
+            nn.Command.say(*f"{weights}: {report}".split("\n"))
+        args.load_report = report
     return model
+
+
+def loading_result(args: argparse.Namespace) -> dict[str, Any]:
+    """For a command's JSON: what was taken from `--weights`, if it could be less than all."""
+    chosen = args.weights and (args.skip or args.partial)
+    return {"weights": asdict(args.load_report)} if chosen else {}
 
 
 def warn_if_untrained(args: argparse.Namespace, model: nn.Model) -> None:

@@ -8,9 +8,12 @@ from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_plugins.commands.arguments import (
+    add_matching_arguments,
     add_override_argument,
     holds_weights,
+    loading_result,
     path,
+    read_model,
 )
 from nntrainer_plugins.commands.wording import size_text
 
@@ -27,6 +30,7 @@ class Convert(nn.Command):
         parser.add_argument(
             "--weights", metavar="FILE", type=path, help="weights for IN, such as NNTrainer's .bin"
         )
+        add_matching_arguments(parser)
         add_override_argument(parser)
         parser.add_argument(
             "--inference", action="store_true", help="leave out the optimizer and the data sets"
@@ -36,9 +40,7 @@ class Convert(nn.Command):
         nn.check_writable(args.output)
         parts = ("optimizer", "scheduler", "train_set", "valid_set", "test_set")
         left_out: dict[str, Any] = dict.fromkeys(parts if args.inference else ())
-        model = nn.Model.load(args.model, overrides=dict(args.set), **left_out)
-        if args.weights:
-            model.load_weights(args.weights)
+        model = read_model(args, left_out, progress=not (args.skip or args.partial))
         has_weights = bool(model.plan().weights)  # an INI file too is written only if it plans
         had_them, keeps_them = args.weights or holds_weights(args.model), holds_weights(args.output)
         if has_weights and keeps_them and not had_them:
@@ -58,4 +60,4 @@ class Convert(nn.Command):
             warnings.warn(f"{args.output} holds no weights, so they were left out", stacklevel=1)
         size_bytes = os.path.getsize(args.output)
         self.say(f"Saved {args.output} ({size_text(size_bytes)})")
-        return {"saved": args.output, "size_bytes": size_bytes}
+        return {"saved": args.output, "size_bytes": size_bytes, **loading_result(args)}

@@ -1,6 +1,7 @@
 """`nntrainer eval`."""
 
 import argparse
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -10,16 +11,20 @@ from typing import Any
 import nntrainer_core as nn
 from nntrainer_plugins.commands.arguments import (
     add_model_arguments,
+    count,
     load_model,
+    loading_result,
     path,
     warn_if_untrained,
 )
 from nntrainer_plugins.commands.sample_files import common_count, open_one_for_each
 from nntrainer_plugins.commands.wording import counted, score_text
 
+_MAX_JSON_MATRIX_CLASSES = 256
+
 
 class Evaluate(nn.Command):
-    """Give a model's loss and accuracy.
+    """Give a model's loss, accuracy, top-k accuracy and confusion matrix.
 
     By default they are for its test set, or else for its validation set.
     """
@@ -38,6 +43,14 @@ class Evaluate(nn.Command):
         parser.add_argument(
             "--labels", metavar="FILE", type=path, nargs="+", help="the labels of --inputs"
         )
+        parser.add_argument(
+            "--top-k",
+            metavar="K",
+            type=count,
+            action="append",
+            help="how often the label is among the K highest outputs; may be repeated "
+            "(default: 5, if there are more classes)",
+        )
 
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         if bool(args.inputs) != bool(args.labels):
@@ -52,7 +65,26 @@ class Evaluate(nn.Command):
         score = model.evaluate(data)
         warn_if_untrained(args, model)
         self.say(f"{name}: {score_text(score)}, {counted(score.samples, 'sample')}")
-        return {"data": name, **asdict(score)}
+        confusion = score.confusion
+        usual = [5] if confusion and confusion.classes > 5 else []
+        top_k = {k: score.top_k(k) for k in sorted(args.top_k or usual)}
+        if confusion:
+            self.say(*(f"Top-{k} accuracy {share:.2%}" for k, share in top_k.items()))
+            self.say("", *str(confusion).split("\n"))
+        elif top_k:
+            warnings.warn("--top-k is ignored, as the labels are not one class each", stacklevel=1)
+        return {
+            "data": name,
+            **asdict(score),
+            "top_k": top_k,
+            "confusion": confusion and _as_json(confusion),
+            **loading_result(args),
+        }
+
+
+def _as_json(confusion: nn.Confusion) -> dict[str, Any]:
+    small = confusion.classes <= _MAX_JSON_MATRIX_CLASSES
+    return {**vars(confusion), "matrix": confusion.matrix() if small else None}
 
 
 def _data_set(args: argparse.Namespace, description: nn.Description) -> str:

@@ -70,7 +70,8 @@ class Bin(nn.Format):
                     file.seek(offset)
                     read_into(file, slot.array)
             for slot in absent:
-                into.weights[slot.name][...] = 0
+                for piece in nn.array_pieces(into.weights[slot.name]):
+                    piece[...] = 0
             restored = [each for each in contents.states if each[0].name in into.optimizer_state]
             for slot, offset in restored:
                 file.seek(offset)

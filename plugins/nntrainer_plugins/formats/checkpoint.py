@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import nntrainer_core as nn
-from nntrainer_plugins.formats.tensor_file import TensorReader, checksum, dtype_code, write_tensors
+from nntrainer_plugins.formats.tensor_file import (
+    Entry,
+    TensorReader,
+    checksum,
+    dtype_code,
+    dtype_name,
+    write_tensors,
+)
 
 VERSION = 1
 
@@ -52,12 +59,17 @@ class Checkpoint(nn.Format):
             for each in notes[_SECTIONS]
         ]
 
+    def list_weights(self, path: Path) -> dict[str, tuple[str, tuple[int, ...]]]:
+        with open(path, "rb") as file:
+            reader = TensorReader(file, path)
+        entries = _weight_entries(reader, _notes(reader.metadata))
+        return {name: (dtype_name(entry.dtype), entry.shape) for name, entry in entries.items()}
+
     def read_weights(self, path: Path, into: nn.Snapshot) -> nn.Progress | None:
         with open(path, "rb") as file:
             reader = TensorReader(file, path)
             notes = _notes(reader.metadata)
-            stored = notes[_OPTIMIZER]["states"] if notes else {}
-            _check_weights(reader, into.weights, stored)
+            _check_weights(reader, notes, into.weights)
             restored = _matching_states(reader, notes, into) if notes else {}
             targets = {**into.weights, **_by_tensor_name(restored)}
             for name in targets if notes else ():
@@ -144,26 +156,28 @@ def _check_sum(name: str, found: int, sums: Mapping[str, int]) -> None:
         )
 
 
-def _check_weights(
-    reader: TensorReader, weights: Mapping[str, nn.Array], states: Mapping[str, Sequence[str]]
-) -> None:
+def _weight_entries(reader: TensorReader, notes: Mapping[str, Any]) -> Mapping[str, Entry]:
+    """The names must be those that were saved, or a damaged one would pass for a changed layer."""
+    if not notes:
+        return reader.entries
+    states = notes[_OPTIMIZER]["states"]
     state_names = {_state_name(weight, name) for weight in states for name in states[weight]}
-    surplus = [name for name in reader.entries if name not in weights and name not in state_names]
+    saved = notes[_CHECKSUMS].keys() - reader.metadata.keys()
+    if lost := (saved | state_names) - reader.entries.keys():
+        raise nn.Error(f"the file is damaged: its tensor {min(lost)[:100]!r} is missing")
+    if unknown := reader.entries.keys() - saved:
+        raise nn.Error(f"the file is damaged: it has no checksum for {min(unknown)[:100]!r}")
+    return {name: entry for name, entry in reader.entries.items() if name not in state_names}
+
+
+def _check_weights(
+    reader: TensorReader, notes: Mapping[str, Any], weights: Mapping[str, nn.Array]
+) -> None:
+    """The core has matched them already, but another process may since have replaced the file."""
+    entries = _weight_entries(reader, notes)
     for name, array in weights.items():
-        if name not in reader.entries:
-            other = f" It has '{surplus[0]}', which the model has not." if surplus else ""
-            raise nn.Error(f"the model needs '{name}' {array.shape}, but the file has none.{other}")
-        if not _holds(reader, name, array):
-            entry = reader.entries[name]
-            raise nn.Error(
-                f"cannot load '{name}': the file holds {entry.dtype} {entry.shape}, "
-                f"but the model needs {dtype_code(array)} {array.shape}"
-            )
-    if surplus:
-        more = f" and {len(surplus) - 1} more" if len(surplus) > 1 else ""
-        raise nn.Error(f"the file holds '{surplus[0]}'{more}, but the model has no such weight")
-    if lost := state_names - reader.entries.keys():
-        raise nn.Error(f"the file is damaged: the optimizer's state '{min(lost)}' is missing")
+        if name not in entries or not _holds(reader, name, array):
+            raise nn.Error(f"the file changed while it was read: it has no '{name}' {array.shape}")
 
 
 def _matching_states(

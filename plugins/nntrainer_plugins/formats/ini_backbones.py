@@ -13,10 +13,9 @@ import numpy as np
 import nntrainer_core as nn
 from nntrainer_plugins.formats.ini_dialects import DialectName
 from nntrainer_plugins.formats.ini_keys import connections, declared_by, edited, is_layer, noted
-from nntrainer_plugins.formats.ini_syntax import MAX_BYTES, IniFile
+from nntrainer_plugins.formats.ini_syntax import MAX_BYTES, MAX_LAYERS, IniFile
 
 MAX_DEPTH = 16
-MAX_LAYERS = 50_000
 
 
 class _Keys(nn.Plugin):

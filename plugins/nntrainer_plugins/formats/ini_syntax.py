@@ -15,6 +15,10 @@ import nntrainer_core as nn
 
 VERSION = 1
 MAX_BYTES = 16 << 20
+MAX_LINE_LENGTH = 1 << 20
+MAX_LAYERS = 50_000
+_MAX_SECTIONS = MAX_LAYERS + 7  # with those that are not layers
+_MAX_KEYS = 1000
 
 # What NNTrainer would refuse as a key travels in comments.
 _NOTE = "# nntrainer-core:"
@@ -71,6 +75,7 @@ def parse(text: str, file: str) -> list[nn.Section]:
     draft: _Draft | None = None
     for number, line in _logical_lines(text, file):
         try:
+            _check_length(line)
             if line[0] in "#;":
                 if draft is None and (note := _VERSION_NOTE.match(line)):
                     _check_version(note[1])
@@ -80,9 +85,13 @@ def parse(text: str, file: str) -> list[nn.Section]:
                 draft = None
                 title = _title(line)
                 draft = drafts.setdefault(title.lower(), _Draft(title, number))
+                if len(drafts) > _MAX_SECTIONS:
+                    raise nn.Error(f"there are more than {MAX_LAYERS:,} layers, which is the limit")
             elif draft:
                 for key, value in _properties(line):
                     draft.values[key], draft.key_lines[key] = value, number
+                if len(draft.values) > _MAX_KEYS:
+                    raise nn.Error(f"it has more than {_MAX_KEYS:,} keys, which is the limit")
         except nn.Error as error:
             error.place = nn.Place(draft.title if draft else None, file, number)
             raise
@@ -101,6 +110,7 @@ def render(sections: Iterable[nn.Section]) -> str:
         for key, value in section.values.items():
             with nn.located(nn.Place(section.name), key):
                 lines.append(f"{key} = {_quoted(str(value))}")
+                _check_length(lines[-1])
     return "\n".join(lines) + "\n"
 
 
@@ -125,6 +135,13 @@ def _logical_lines(text: str, file: str) -> Iterator[tuple[int, str]]:
 def _swallows(previous: str, line: str) -> bool:
     in_comment = re.match(r"""[^"'#;]*+[#;]""", previous)
     return bool(in_comment and re.match(r"\s*+(?:\[|\w++\s*+=)", line))
+
+
+def _check_length(line: str) -> None:
+    if len(line) > MAX_LINE_LENGTH:
+        raise nn.Error(
+            f"the line has {len(line):,} characters, but the limit is {MAX_LINE_LENGTH:,}"
+        )
 
 
 def _check_version(digits: str) -> None:

@@ -1,6 +1,5 @@
 """Arrays to and from little-endian bytes a piece at a time, so that none is copied whole."""
 
-import math
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -21,21 +20,10 @@ def read_exactly(file: BinaryIO, size_bytes: int) -> bytes:
 def read_into(file: BinaryIO, array: nn.Array) -> None:
     """Fill an array of any strides with the file's next values, in row-major order."""
     stored = array.dtype.newbyteorder("<")
-    for part in _parts(array):
+    for part in nn.array_pieces(array):
         part[...] = np.frombuffer(read_exactly(file, part.nbytes), stored).reshape(part.shape)
 
 
 def chunks(array: nn.Array) -> Iterator[memoryview]:
     stored = array.dtype.newbyteorder("<")
-    return (np.ascontiguousarray(part, stored).data for part in _parts(array))
-
-
-def _parts(array: nn.Array) -> Iterator[nn.Array]:
-    """Views of at most a chunk each, which cover the array in row-major order."""
-    if array.nbytes <= CHUNK_BYTES:
-        yield array
-    elif rows := CHUNK_BYTES // (math.prod(array.shape[1:]) * array.itemsize):
-        yield from (array[start : start + rows] for start in range(0, len(array), rows))
-    else:
-        for row in array:
-            yield from _parts(row)
+    return (np.ascontiguousarray(part, stored).data for part in nn.array_pieces(array))

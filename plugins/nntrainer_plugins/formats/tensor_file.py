@@ -110,6 +110,12 @@ def dtype_code(array: nn.Array) -> str:
     return "BOOL" if kind == "b" else f"{kind.upper()}{array.itemsize * 8}"
 
 
+def dtype_name(code: str) -> str:
+    """float32 for `F32`."""
+    kind = {"F": "float", "I": "int", "U": "uint"}.get(code[0])
+    return f"{kind}{code[1:]}" if kind and code[1:].isdecimal() else code.lower()
+
+
 def _header_text(file: BinaryIO, size_bytes: int) -> bytes:
     start = file.read(_LENGTH_BYTES + 1)
     if start[_LENGTH_BYTES:] != b"{":

@@ -7,6 +7,8 @@ import nntrainer_core as nn
 from nntrainer_plugins.layers.views import Identity
 from nntrainer_plugins.passes.inline import realize_activations, realize_flattens
 
+MAX_PARTS = 200_000
+
 
 def expand_composites(graph: nn.Graph, description: nn.Description, app: nn.AppContext) -> nn.Graph:
     while any(isinstance(node.layer, nn.Composite) for node in graph.nodes):
@@ -18,8 +20,10 @@ def expand_composites(graph: nn.Graph, description: nn.Description, app: nn.AppC
 def _expand_outermost(graph: nn.Graph, batch_size: int, app: nn.AppContext) -> nn.Graph:
     expansions: dict[str, list[nn.Node]] = {}
     moves: dict[nn.Connection, nn.Connection] = {}
+    parts = len(graph.nodes)
 
     def visit(node: nn.Node, shapes: Sequence[nn.Shape], used: int) -> Sequence[nn.Shape]:
+        nonlocal parts
         if not isinstance(node.layer, nn.Composite):
             return nn.output_shapes(node.layer, shapes, used)
         nodes = expansions[node.name] = []
@@ -30,6 +34,12 @@ def _expand_outermost(graph: nn.Graph, batch_size: int, app: nn.AppContext) -> n
         inputs = list(map(nn.Value, sources, shapes))
         ctx = nn.ComposeContext(node.layer, inputs, partial(app.create, nn.Layer))
         outputs = ctx.run()
+        if (parts := parts + len(ctx.layers)) > MAX_PARTS:
+            raise nn.Error(
+                f"with its composites written out, the model has more than {MAX_PARTS:,} layers, "
+                "which is the limit",
+                place=node.place,
+            )
         results = tuple(value.source for value in outputs)
         inner = _needed(ctx.layers, results)
         nodes += (nn.Node(str(x.name), x, x.input_layers, node.section) for x in inner)

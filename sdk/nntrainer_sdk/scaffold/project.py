@@ -69,9 +69,20 @@ def write_project(folder: Path, texts: Mapping[str, str]) -> None:
         for relative, text in texts.items():
             (partial / relative).parent.mkdir(parents=True, exist_ok=True)
             (partial / relative).write_text(text, "utf-8")
+        for written in (*partial.rglob("*"), partial):
+            _sync(written)
         # This refuses a file, or a folder with anything in it, that has appeared meanwhile.
         partial.rename(folder)
+        _sync(folder.parent)
     except OSError as error:
         raise nn.Error(f"cannot write ./{folder}: {error.strerror or error}") from None
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -8,10 +8,18 @@ from tests.plugins.commands.running import probabilities, samples, write_idx
 
 def expected(model, x, y):
     p = probabilities(model, x)
+    matrix = np.eye(3, dtype=int)[y].T @ np.eye(3, dtype=int)[p.argmax(1)]
     return {
         "loss": pytest.approx(-np.log(p[np.arange(len(y)), y]).mean(), rel=1e-5),  # float32 sums
         "accuracy": pytest.approx(np.mean(p.argmax(1) == y)),
         "samples": len(y),
+        "top_k": {},
+        "confusion": {
+            "classes": 3,
+            "class_names": None,
+            "matrix": matrix.tolist(),
+            "pairs": [[i, j, matrix[i, j]] for i, j in np.argwhere(matrix)],
+        },
     }
 
 
@@ -65,3 +73,20 @@ def test_labels_that_do_not_fit_are_refused(run, y, cause):
 
 def test_inputs_need_labels(run):
     assert "need each other" in run("eval", "bare.ini", "--inputs", "x.npy").error
+
+
+def test_it_prints_top_k_and_the_matrix(run, trained):
+    outcome = run("eval", "trained.safetensors", "--top-k", 3, "--top-k", 1, "--json")
+    assert outcome.json["top_k"] == {"1": outcome.json["accuracy"], "3": 1}
+    assert "Top-3 accuracy 100.00%" in outcome.out
+    assert "label \\ predicted" in outcome.out
+
+
+def test_json_has_no_whole_matrix_for_many_classes(run):
+    np.save("x.npy", np.zeros((2, 4)))
+    np.save("y.npy", [3, 9999])
+    files = ["--inputs", "x.npy", "--labels", "y.npy"]
+    result = run("eval", "bare.ini", "--set", "head.unit=10000", *files, "--json").json
+    assert result["top_k"] == {"5": 0.5}  # all outputs tie
+    assert result["confusion"]["pairs"] == [[3, 0, 1], [9999, 0, 1]]
+    assert result["confusion"]["matrix"] is None

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import nntrainer_core as nn
-from nntrainer_plugins.commands import plan as plan_command
+from nntrainer_core.model import summary
 
 
 def test_it_reports_the_plan_with_no_data_files(run):
@@ -23,7 +23,7 @@ def test_the_tables_give_each_layer_and_kind(run):
 
 
 def test_every_kind_of_tensor_has_a_column():
-    shown = [kind for kinds in plan_command._COLUMNS.values() for kind in kinds]
+    shown = [kind for kinds in summary._COLUMNS.values() for kind in kinds]
     assert sorted(shown) == sorted(nn.TensorKind)
 
 

@@ -149,16 +149,19 @@ def test_paths_resolve_beside_the_file_after_a_move(tmp_path):
 
 def test_weights_that_do_not_fit_are_named(trained, path):
     assert refusal(make(unit=5), path) == (
-        "cannot load 'head/weight': the file holds F32 (36, 3), but the model needs F32 (36, 5)"
+        "cannot load 'head/weight': the file holds (36, 3), but the model needs (36, 5). To leave "
+        "layers out, give skip=['head'] (--skip 'head'); to take whatever fits, partial=True "
+        "(--partial)."
     )
-    assert refusal(make(head="top"), path) == (
-        "the model needs 'top/weight' (36, 3), but the file has none. "
-        "It has 'head/weight', which the model has not."
+    assert refusal(make(head="top"), path).startswith(
+        "the model needs 'top/weight' and 1 more, which the file has not. The file holds "
+        "'head/weight' and 1 more, but the model has no such weight. To leave layers out, give "
+        "skip=['top', 'head']"
     )
     save_file({**trained.weights, "more/bias": np.zeros(1, np.float32)}, path)
-    assert refusal(make(), path) == "the file holds 'more/bias', but the model has no such weight"
+    assert "the file holds 'more/bias', but the model has no such weight" in refusal(make(), path)
     save_file({**trained.weights, "head/bias": np.zeros(3, np.int32)}, path)
-    assert "holds I32 (3,), but the model needs F32 (3,)" in refusal(make(), path)
+    assert "holds int32 (3,), but the model needs float32 (3,)" in refusal(make(), path)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,27 @@
+"""The one walk over a model's arrays that saving and loading use."""
+
+import math
+from collections.abc import Iterator
+
+from nntrainer_core.context import Array
+
+PIECE_BYTES = 1 << 18
+
+
+def array_pieces(array: Array) -> Iterator[Array]:
+    """Views of at most 256 KiB each, which cover an array of any strides in row-major order.
+
+    A format touches a `Snapshot`'s values only through these, and is done with each piece when it
+    asks for the next. So no array is copied whole, or needs to be resident at once.
+    """
+    yield from _split(array)
+
+
+def _split(array: Array) -> Iterator[Array]:
+    if array.nbytes <= PIECE_BYTES:
+        yield array
+    elif rows := PIECE_BYTES // (math.prod(array.shape[1:]) * array.itemsize):
+        yield from (array[start : start + rows] for start in range(0, len(array), rows))
+    else:
+        for row in array:
+            yield from _split(row)

@@ -1,0 +1,22 @@
+"""Sizes, counts and tables as people read them."""
+
+
+def size_text(size_bytes: int) -> str:
+    """`1.5 MiB`."""
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if size_bytes >= scale:
+            return f"{size_bytes / scale:.1f} {unit}"
+    return f"{size_bytes} B"
+
+
+def counted(number: int, noun: str) -> str:
+    """`1,024 samples`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def table(headers: list[str], rows: list[list[str]], *, text_columns: int) -> list[str]:
+    """Lines, with the first `text_columns` aligned to the left and the others to the right."""
+    from tabulate import tabulate
+
+    align = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
+    return tabulate(rows, headers, colalign=align, disable_numparse=True).split("\n")
