@@ -63,7 +63,9 @@ def suggestion(found: str, known: Iterable[str], *, otherwise: str = "") -> str:
     import difflib
 
     names = sorted(known)
-    if nearest := difflib.get_close_matches(found.lower(), names, n=1):
+    # Comparing two names takes the product of their lengths.
+    affordable = len(found) * sum(map(len, names)) < 10**7
+    if affordable and (nearest := difflib.get_close_matches(found.lower(), names, n=1)):
         return f"Did you mean '{nearest[0]}'?"
     if not names:
         return f"There are none. {otherwise}".rstrip()

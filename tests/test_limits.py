@@ -17,8 +17,12 @@ from tests.support import dense, source
         (lambda: "".join(f"k{i}=1\n" for i in range(1001)), "more than 1,000 keys"),
         (lambda: "loss = " + "a," * (1 << 19), r"m.ini:2: .*the limit is 1,048,576"),
         (lambda: "loss = " + ("a" * 1024 + "\\\n") * 1024, "the limit is 1,048,576"),
+        (lambda: "\r" * 1_000_001, "lines, but the limit is 1,000,000"),
+        (lambda: f"[a]\ntype = fully_connected\nlora_alpha = {10**400}", r"alpha: .*is 2\^128"),
+        (lambda: f"[{'a' * 1001}]\ntype = input", "longer than the limit of 1,000"),
+        (lambda: f"[a]\ntype = addition\ninput_layers = {'a,' * 200_000}a", "200,001 inputs"),
     ],
-    ids=["layers", "keys", "line", "continued line"],
+    ids=["layers", "keys", "line", "continued line", "lines", "number", "name", "inputs"],
 )
 def test_an_ini_file_past_a_limit_is_refused(make, message, tmp_path):
     (tmp_path / "m.ini").write_text(f"[Model]\n{make()}")

@@ -7,6 +7,7 @@ from nntrainer_core.context.values import shown
 from nntrainer_core.errors import Error
 
 _NAME = r"\w[\w\-./]*"
+MAX_NAME_LENGTH = 1000
 
 
 def layer_name(value: object) -> str:
@@ -16,7 +17,9 @@ def layer_name(value: object) -> str:
             f"{shown(value)} cannot name a layer: a name starts with a letter or digit, "
             "and goes on with those and - _ . /"
         )
-    return value.strip().lower()
+    if len(name := value.strip().lower()) > MAX_NAME_LENGTH:
+        raise Error(f"the name {shown(name)} is longer than the limit of {MAX_NAME_LENGTH:,}")
+    return name
 
 
 class Connection(NamedTuple):

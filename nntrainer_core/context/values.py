@@ -70,7 +70,11 @@ def _scalar(name: str, read: Callable[[Any], Any], text: Callable[[Any], str] = 
 def _integer(value: Any) -> int:
     if isinstance(value, bool):
         raise TypeError
-    return int(value) if isinstance(value, str) else operator.index(value)
+    number = int(value) if isinstance(value, str) else operator.index(value)
+    # Room for any seed, while products of a few such numbers still convert to floats and to text.
+    if number.bit_length() > 128:
+        raise Error("the number is too large: the limit is 2^128")
+    return number
 
 
 def _number(value: Any) -> float:

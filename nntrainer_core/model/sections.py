@@ -24,6 +24,8 @@ from nntrainer_core.model.describing import MAX_LAYERS, describe
 
 P = TypeVar("P", bound=Plugin)
 
+MAX_INPUTS = 200_000  # of all layers together
+
 _LOSS_PREFIX = "loss."  # `loss.gamma = 2` in [Model] is a property of the loss named by `loss`
 
 
@@ -71,9 +73,7 @@ def from_sections(
     """`keywords` are those of `nn.Model`, and replace what the sections say."""
     keywords = dict(keywords)
     reserved = {section.name: section for section in sections if section.name in RESERVED_NAMES}
-    if (count := len(sections) - len(reserved)) > MAX_LAYERS:
-        place = Place(file=sections[0].place.file)
-        raise Error(f"there are {count:,} layers, but the limit is {MAX_LAYERS:,}", place=place)
+    _check_size(sections, len(sections) - len(reserved))
 
     def part(keyword: str, name: str, kind: type[Plugin]) -> Any:
         if keyword in keywords or name not in reserved:
@@ -153,6 +153,16 @@ def to_sections(description: Description, app: AppContext, directory: Path) -> l
         **{str(layer.name): layer for layer in description.layers},
     }
     return [model, *(section(name, part) for name, part in parts.items() if part is not None)]
+
+
+def _check_size(sections: Sequence[Section], layers: int) -> None:
+    """From the text alone, since to make the layers would take long."""
+    lists = [s.values.get(key) for s in sections for key in ("input_layers", "input_shape")]
+    inputs = sum(text.count(",") + 1 for text in lists if isinstance(text, str))
+    for count, what, limit in ((layers, "layers", MAX_LAYERS), (inputs, "inputs", MAX_INPUTS)):
+        if count > limit:
+            place = Place(file=sections[0].place.file)
+            raise Error(f"it lists {count:,} {what}, but the limit is {limit:,}", place=place)
 
 
 def _create(section: Section, kind: type[P], app: AppContext, type_key: str = "type") -> P:

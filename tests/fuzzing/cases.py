@@ -33,7 +33,7 @@ MAX_ADDRESS_BYTES = 2 << 30
 HANG_CPU_SECONDS = 30
 
 NUMBERS = [0, 1, 2, 3, 7, -1, 255, 4097, 65536, 2**20, 2**24 + 1, 2**31 - 1, 2**31, 2**32, 2**40]
-NUMBERS += [2**63 - 1, 2**63, 2**64, -(2**63) - 1, 10**30, 10**400, 10**4000]
+NUMBERS += [2**63 - 1, 2**63, 2**64, -(2**63) - 1, 2**128 - 1, 10**400, 10**4000]
 WORDS = [
     *("", "nan", "inf", "1e39", "-1e39", "1e308", "1e-46", "0.5", "0.999999999", "-0", "²", "٣"),
     *("true", "false", "same", "causal", "none", "relu", "softmax", "mse", "cross", "sgd", "[]"),
@@ -63,7 +63,8 @@ def mutated_value(text, rng):
     numbers = list(re.finditer(r"\d+", text))
     if numbers and rng.random() < 0.7:
         at = rng.choice(numbers)
-        return f"{text[: at.start()]}{rng.choice(NUMBERS)}{text[at.end() :]}"
+        number = rng.choice([rng.choice(NUMBERS), rng.randint(1, 9)])
+        return f"{text[: at.start()]}{number}{text[at.end() :]}"
     return str(rng.choice(rng.choice([NUMBERS, WORDS])))
 
 

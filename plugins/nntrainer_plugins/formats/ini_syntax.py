@@ -15,6 +15,7 @@ import nntrainer_core as nn
 
 VERSION = 1
 MAX_BYTES = 16 << 20
+MAX_LINES = 1_000_000
 MAX_LINE_LENGTH = 1 << 20
 MAX_LAYERS = 50_000
 _MAX_SECTIONS = MAX_LAYERS + 7  # with those that are not layers
@@ -53,6 +54,7 @@ class IniFile:
                 raise nn.Error(
                     f"it is larger than {MAX_BYTES >> 20} MiB, the limit for an INI file"
                 )
+            _check_count(max(data.count(b"\n"), data.count(b"\r")))
             if b"\0" in data:
                 raise nn.Error("it holds zero bytes, but it needs to be text. Save it as UTF-8.")
         # Other bytes pass as they do in file names: a comment or a path may be in any encoding.
@@ -111,6 +113,7 @@ def render(sections: Iterable[nn.Section]) -> str:
             with nn.located(nn.Place(section.name), key):
                 lines.append(f"{key} = {_quoted(str(value))}")
                 _check_length(lines[-1])
+    _check_count(len(lines))
     return "\n".join(lines) + "\n"
 
 
@@ -135,6 +138,11 @@ def _logical_lines(text: str, file: str) -> Iterator[tuple[int, str]]:
 def _swallows(previous: str, line: str) -> bool:
     in_comment = re.match(r"""[^"'#;]*+[#;]""", previous)
     return bool(in_comment and re.match(r"\s*+(?:\[|\w++\s*+=)", line))
+
+
+def _check_count(lines: int) -> None:
+    if lines > MAX_LINES:
+        raise nn.Error(f"it has {lines:,} lines, but the limit is {MAX_LINES:,}")
 
 
 def _check_length(line: str) -> None:
