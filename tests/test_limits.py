@@ -30,6 +30,12 @@ def test_an_ini_file_past_a_limit_is_refused(make, message, tmp_path):
         nn.Model.load(tmp_path / "m.ini")
 
 
+@pytest.mark.parametrize("width", [4097, 2**33])
+def test_a_layer_has_a_bounded_number_of_outputs(width):
+    with pytest.raises(nn.Error, match="more than 4,096 outputs"):
+        nn.Model([source(width), nn.layer("split", axis=3)]).plan()
+
+
 class Doubling(nn.Composite):
     depth: int = 0
 

@@ -1,6 +1,7 @@
 """What a layer sees in `finalize`: shapes, and no memory."""
 
 import dataclasses
+import itertools
 import operator
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -21,6 +22,8 @@ from nntrainer_core.errors import Error, PluginError, suggestion
 from nntrainer_core.tensor import Layout, Shape, Tensor, TensorKind, checked_axes, initializer
 
 T = TypeVar("T")
+
+MAX_OUTPUTS = 4096
 
 
 class InitContext:
@@ -62,7 +65,10 @@ class InitContext:
         self.set_outputs([shape])
 
     def set_outputs(self, shapes: Iterable[Sequence[int]]) -> None:
-        self.contract.output_shapes = tuple(self._batched(shape) for shape in shapes)
+        listed = list(itertools.islice(shapes, MAX_OUTPUTS + 1))
+        if len(listed) > MAX_OUTPUTS:
+            raise Error(f"it would have more than {MAX_OUTPUTS:,} outputs, which is the limit")
+        self.contract.output_shapes = tuple(map(self._batched, listed))
 
     def request_label(
         self,

@@ -100,7 +100,7 @@ class _Tally:
         wanted = label.argmax(axis=1)[:, None]
         own = np.take_along_axis(output, wanted, axis=1)
         ahead = np.where(np.arange(output.shape[1]) < wanted, output >= own, output > own)
-        sound = ~np.isnan(output).any(axis=1)
+        sound = ~np.isnan(output.max(axis=1))
         self._add(wanted[:, 0], output.argmax(axis=1), ahead.sum(axis=1), sound)
         return True
 

@@ -106,7 +106,12 @@ def layer_case(rng):
     settings = {"batch_size": "2", "loss": rng.choice(names_of(nn.Loss)), "threads": "1"}
     targets = [(layer, cls)] * 5 + [(each, nn.Layer) for each in sources.values()]
     targets += [(settings, nn.Settings), (optimizer, optimizer_class), (scheduler, scheduler_class)]
-    for values, owner in rng.choices(targets, k=rng.randint(1, 2)):
+    changes = rng.randint(0, 2)
+    if not changes:  # one length changes wherever it occurs, so that the shapes still agree
+        old, new = rf"\b{rng.choice(shapes[0].sample)}\b", str(rng.choice(NUMBERS))
+        for values in (layer, *sources.values()):
+            values.update({key: re.sub(old, new, text) for key, text in values.items()})
+    for values, owner in rng.choices(targets, k=changes):
         key = rng.choice(rng.choice([list(values), list(owner.declared_properties())]))
         values[key] = mutated_value(values.get(key, "1"), rng)
     sections = {"model": settings, "optimizer": optimizer, "learningratescheduler": scheduler}
@@ -172,7 +177,10 @@ def idx_case(rng):
         code, dtype = rng.choice([(8, "u1"), (9, "i1"), (11, ">i2"), (13, ">f4"), (14, ">f8")])
         header = struct.pack(f">2xBB{values.ndim}I", code, values.ndim, *values.shape)
         data, how = header + values.astype(dtype).tobytes(), rng.randrange(4)
-        if name == victim and how < 3:
+        if name == victim and how == 0:  # a value, which leaves the file well formed
+            at = rng.randrange(len(header), len(data))
+            data = data[:at] + rng.choice([b"\0", b"\1", b"\x7f", b"\xff"]) + data[at + 1 :]
+        elif name == victim and how < 3:
             data = mutated_bytes(data, rng, rng.choice([len(header), None]))
         data = gzip.compress(data, mtime=0) if how >= 2 else data
         Path(name).write_bytes(mutated_bytes(data, rng) if name == victim and how == 3 else data)

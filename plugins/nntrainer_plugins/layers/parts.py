@@ -1,6 +1,7 @@
 """Layers that join or cut along one axis. One whose only part is the whole is a view."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -57,8 +58,9 @@ class Split(nn.Layer):
                 f"{ctx.input_shape}",
                 key="split_number",
             )
+        part = resized(ctx.input_shape, self.axis, length // count)
+        ctx.set_outputs(repeat(part, count))  # refuses too many, before any list is made
         self._lengths = [length // count] * count
-        ctx.set_outputs([resized(ctx.input_shape, self.axis, length // count)] * count)
         _declare(ctx, view=count == 1)
 
     def forward(self, ctx: nn.RunContext) -> None:
