@@ -1,4 +1,4 @@
-"""Seeded damage to each kind of file that we read. `python -m tests.fuzzing.cases KIND FIRST END`.
+"""Seeded damage to the files that we read: `python -m tests.fuzzing.cases FIRST END KIND...`.
 
 It runs in a process of its own, so that a crash in C, a hang or a huge allocation ends that one
 and not the test run. A case depends only on its kind and number.
@@ -256,7 +256,7 @@ def main(kind, first, end):
     warnings.simplefilter("ignore")
     outcomes, faults = Counter(), {}
     for number in range(first, end):
-        print(number, flush=True)
+        print(kind, number, flush=True)
         signal.setitimer(signal.ITIMER_PROF, HANG_CPU_SECONDS)
         try:
             outcomes[CASES[kind](random.Random(f"{kind} {number}"))] += 1
@@ -275,4 +275,5 @@ def main(kind, first, end):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    for each in sys.argv[3:]:
+        main(each, int(sys.argv[1]), int(sys.argv[2]))

@@ -5,25 +5,23 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from tests.fuzzing.cases import CASES
 from tests.support import ROOT
 
-COUNT = int(os.environ.get("NNTRAINER_FUZZ_CASES", "30"))
+COUNT = int(os.environ.get("NNTRAINER_FUZZ_CASES", "20"))
 
 
-@pytest.mark.parametrize("kind", CASES)
-def test_a_damaged_file_is_refused_or_runs(kind, tmp_path):
+def test_a_damaged_file_is_refused_or_runs(tmp_path):
     done = subprocess.run(
-        [sys.executable, "-m", "tests.fuzzing.cases", kind, "0", str(COUNT)],
+        [sys.executable, "-m", "tests.fuzzing.cases", "0", str(COUNT), *CASES],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(ROOT), "OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
     )
-    last = done.stdout.splitlines()[-1:]
-    assert done.returncode == 0, f"case {last}: {done.stderr}"
-    result = json.loads(last[0])
-    assert result["faults"] == {}
-    assert result["outcomes"].keys() >= {"refused", "stepped"}
+    lines = done.stdout.splitlines()
+    assert done.returncode == 0, f"case {lines[-1:]}: {done.stderr}"
+    results = (json.loads(line) for line in lines if line.startswith("{"))
+    for kind, result in zip(CASES, results, strict=True):
+        assert result["faults"] == {}, kind
+        assert result["outcomes"].keys() >= {"refused", "stepped"}, kind

@@ -128,7 +128,8 @@ class _Survey:
         if size < needed:
             raise nn.Error(
                 f"the file has {size:,} bytes, but the model's weights need {needed:,}. "
-                "It is cut short, or not float32, or belongs to another model."
+                "It is cut short, or not float32, or belongs to another model. To load a part of "
+                "another model's, convert it with its own INI file to .safetensors first."
             )
         return _Contents(
             _placed(slots, 0),
