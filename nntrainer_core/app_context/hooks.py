@@ -61,6 +61,10 @@ class Hooks:
     def on_fit_end(self, run: Any) -> None:
         """The run is over, finished or not."""
 
+    @hookspec
+    def on_profile_event(self, event: Any) -> None:
+        """An `nn.ProfileEvent`, soon after its end, while a model is being profiled."""
+
 
 class HookManager(pluggy.PluginManager):
     """Takes a method for a hook by its name alone, so that a missing decorator is not silent."""

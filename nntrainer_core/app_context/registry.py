@@ -170,11 +170,16 @@ class AppContext:
         try:
             yield
         except PluginError as error:
+            self.name_source(error)
+            raise
+
+    def name_source(self, error: BaseException) -> None:
+        """The same, for an error at hand."""
+        if isinstance(error, PluginError):
             cls = error.plugin_class
             provider = self.provider_of(cls) if cls and issubclass(cls, Plugin) else None
             if provider and provider.distribution:
                 error.source = f"'{provider.name}' of {provider.distribution} {provider.version}"
-            raise
 
     def provider_of(self, cls: type[Plugin]) -> Provider | None:
         """Where a class comes from, if this context knows it."""

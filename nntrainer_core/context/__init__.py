@@ -8,6 +8,7 @@ from nntrainer_core.context.batch import (
     label_samples,
     per_port,
 )
+from nntrainer_core.context.clock import Clock
 from nntrainer_core.context.composite import ComposeContext, Composite, Value, output_shapes
 from nntrainer_core.context.contract import (
     Contract,
@@ -40,7 +41,7 @@ from nntrainer_core.context.plugin import (
 from nntrainer_core.context.producer import DataContext, Producer
 from nntrainer_core.context.properties import Property, prop
 from nntrainer_core.context.randomness import random_key
-from nntrainer_core.context.run_context import Clock, RunContext
+from nntrainer_core.context.run_context import RunContext
 
 __all__ = [
     "API_VERSION",

@@ -4,13 +4,13 @@ from typing import ClassVar
 
 from nntrainer_core.context.init_context import InitContext
 from nntrainer_core.context.names import Connection
-from nntrainer_core.context.plugin import Plugin
+from nntrainer_core.context.plugin import Computing
 from nntrainer_core.context.properties import prop
 from nntrainer_core.context.run_context import RunContext
 from nntrainer_core.tensor import Shape
 
 
-class Layer(Plugin):
+class Layer(Computing):
     """A node of the graph.
 
     One that declares nothing may read its inputs, outputs and weights in every phase, and must

@@ -1,18 +1,20 @@
 """The base classes of optimizers and learning-rate schedulers."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nntrainer_core.context.arrays import Array, ArrayDict, HoldsArrays
+from nntrainer_core.context.clock import Clock
 from nntrainer_core.context.init_context import check_new_name, checked_dtype
-from nntrainer_core.context.plugin import Plugin
+from nntrainer_core.context.plugin import Computing, Plugin
 from nntrainer_core.context.properties import prop
-from nntrainer_core.context.run_context import Clock
 from nntrainer_core.errors import PluginError
+from nntrainer_core.kernels.recording import varying
 from nntrainer_core.tensor import Tensor, TensorKind, checked_axes, initializer
 
 
@@ -92,17 +94,21 @@ class UpdateContext(HoldsArrays):
     @property
     def rate(self) -> float:
         """The learning rate of this step, from the scheduler."""
-        return self._clock.rate
+        return varying(self._clock.current_rate)
 
     @property
     def step(self) -> int:
         """Counts this weight's updates from 1. It starts again when the weight is unfrozen."""
         if self._counts is not None:
-            return int(self._counts[0]) + 1
-        return self._clock.iteration - self._first_iteration + 1
+            return cast(int, varying(self._counts.item, 0))
+        return varying(self._clock.steps_from, self._first_iteration)
+
+    def timed(self, name: str) -> AbstractContextManager[None]:
+        """Show a `with` block in the profile, under this weight. Otherwise it does nothing."""
+        return self._clock.timed(self.name, name)
 
 
-class Optimizer(Plugin):
+class Optimizer(Computing):
     """Updates one weight at a time. Whatever it remembers lives in requested states."""
 
     plugin_kind: ClassVar[str] = "optimizer"

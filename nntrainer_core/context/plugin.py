@@ -96,6 +96,18 @@ class Plugin(Configurable):
     examples: ClassVar[Sequence[Example]] = ()  # the cases that `nntrainer check` runs
 
 
+class Computing(Plugin):
+    """What layers and optimizers share."""
+
+    # True if its steps do nothing but call `nn.kernels`, the same ones each time, so that they may
+    # be recorded once and replayed from C. A subclass may add to them, so it must say so again.
+    replayable: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.replayable = vars(cls).get("replayable", False)
+
+
 def place_of(described: Configurable) -> Place | None:
     """Where an object was described, if it is part of a model."""
     return described._place

@@ -1,22 +1,14 @@
 """What a layer sees while it runs: NumPy views of the arena."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from nntrainer_core import kernels
 from nntrainer_core.context.arrays import Array, ArrayDict, ArrayTuple, HoldsArrays
-from nntrainer_core.context.randomness import random_key
+from nntrainer_core.context.clock import Clock
+from nntrainer_core.kernels.recording import varying
 from nntrainer_core.tensor import Layout, Shape
-
-
-@dataclass
-class Clock:
-    """What changes from one batch to the next, shared by all the contexts of a model."""
-
-    seed: int = 0
-    iteration: int = 0  # batches trained on
-    updates: int = 0  # fewer, if they are accumulated
-    rate: float = 0.0
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
@@ -65,9 +57,13 @@ class RunContext(HoldsArrays):
 
     def random_key(self, stream: int = 0) -> int:
         """A key for this seed, iteration and node, the same in every phase of the step."""
-        return random_key(self._clock.seed, self._clock.iteration, self.name, stream)
+        return varying(self._clock.random_key, self.name, stream)
 
     def random_uniform(self, out: Array, stream: int = 0) -> None:
         """Fill a per-sample float32 array from [0, 1), the same in every phase of the step."""
         offset = self.first_sample * out[0].size
         kernels.random_uniform(out, 0.0, 1.0, self.random_key(stream), offset, threads=self.threads)
+
+    def timed(self, name: str) -> AbstractContextManager[None]:
+        """Show a `with` block in the profile, under this node. Otherwise it does nothing."""
+        return self._clock.timed(self.name, name)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from nntrainer_core import kernels
 from nntrainer_core.context import (
@@ -45,6 +46,18 @@ class Settings(Configurable):
     accumulate_steps: int = prop(
         default=1, at_least=1, help="Update once for this many batches, as if they were one."
     )
+    dynamic_threshold: float | None = prop(
+        default=None,
+        at_least=1e-7,
+        help="Skip, at random, updates that would change a layer by less than this share.",
+    )
+    dynamic_mode: Literal["derivative", "gradient"] = prop(
+        default="derivative", help="Estimate that share before the gradient, or take it from it."
+    )
+    dynamic_reduction: Literal["norm", "max"] = prop(
+        default="norm", help="Measure tensors by their root mean square, or their largest value."
+    )
+    dynamic_warmup: int = prop(default=1, at_least=0, help="The first updates are never skipped.")
     drop_last: bool = prop(
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."
     )

@@ -46,6 +46,7 @@ from nntrainer_core.kernels._convolution import (
     conv2d_gradient,
     conv2d_scratch_bytes,
 )
+from nntrainer_core.kernels._extent import extent
 from nntrainer_core.kernels._grouped_convolution import (
     add_channel_bias,
     grouped_conv2d_derivative,
@@ -157,6 +158,7 @@ __all__ = [
     "distinct_rows",
     "distinct_rows_scratch_bytes",
     "dropout",
+    "extent",
     "fill",
     "flip_images",
     "gemm",

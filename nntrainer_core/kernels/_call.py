@@ -7,6 +7,8 @@ import numpy as np
 from nntrainer_core.errors import Error
 from nntrainer_core.kernels._machine import MAX_THREADS, find, isa
 from nntrainer_core.kernels._native import ffi, lib
+from nntrainer_core.kernels._varying import Varying
+from nntrainer_core.kernels.recording import active
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape: TypeAlias = tuple[int, ...]
@@ -139,6 +141,10 @@ class Call:
         return start
 
     def unsigned(self, name: str, value: int, bits: int = 64) -> int:
+        given: Any = value
+        if type(given) is Varying and bits == 64:  # cffi holds later values to the same range
+            self.unsigned(name, given.value)
+            return value
         if not isinstance(value, int | np.integer) or not 0 <= int(value) < 1 << bits:
             raise self.error(f"{name} is {value!r}, but must be a whole number in [0, 2**{bits})")
         return int(value)
@@ -148,7 +154,16 @@ class Call:
         function, argument_type = find(isa(), kernel)
         fields["threads"] = self.threads
         try:
-            arguments = ffi.new(argument_type, fields)
+            if recording := active.get():
+                arguments = recording.add(function, argument_type, fields, self._spans)
+            else:
+                arguments = ffi.new(argument_type, fields)
         except (TypeError, OverflowError) as error:
             raise self.error(f"an argument is not the kind of number needed: {error}") from None
         lib.nnk_run(function, arguments)
+
+    def all_valid(self, found: Pointer, count: int) -> bool:
+        """Whether the kernel that has just run found all its indices valid. A replay asks too."""
+        if recording := active.get():
+            recording.expect(found, count)
+        return bool(found[0] == count)

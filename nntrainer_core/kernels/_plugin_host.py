@@ -3,6 +3,7 @@
 from nntrainer_core.errors import Error
 from nntrainer_core.kernels._machine import isa
 from nntrainer_core.kernels._native import ffi, lib
+from nntrainer_core.kernels.recording import spoil
 
 
 def gemm_scratch_bytes_address() -> int:
@@ -11,5 +12,6 @@ def gemm_scratch_bytes_address() -> int:
 
 def run_phase(function: int, run: int, random_key: int) -> None:
     """Call the C function at one address on the `nn_run` at another, with the GIL released."""
+    spoil()
     if message := lib.nnk_plugin_run(function, run, random_key, isa().encode()):
         raise Error(ffi.string(message).decode(errors="replace"))

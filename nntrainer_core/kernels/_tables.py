@@ -4,6 +4,7 @@ import numpy as np
 
 from nntrainer_core.kernels._call import Array, Call, Pointer, check_sizes
 from nntrainer_core.kernels._native import ffi
+from nntrainer_core.kernels.recording import spoil
 
 INT32 = np.dtype(np.int32)
 
@@ -32,7 +33,7 @@ def row_numbers(
         bits=bool(bits),
         found=found,
     )
-    return int(found[0]) if found[0] < x.size else None
+    return None if call.all_valid(found, x.size) else int(found[0])
 
 
 def take_rows(table: Array, numbers: Array, out: Array, *, threads: int = 1) -> None:
@@ -99,4 +100,5 @@ def distinct_rows(numbers: Array, distinct: Array, places: Array, scratch: Array
         count=call.unsigned("the count of numbers", numbers.size, 31),
         found=found,
     )
+    spoil()
     return int(found[0])

@@ -62,7 +62,7 @@ def _run(
         valid_count=valid_count,
         **arrays,
     )
-    if valid_count[0] < indices.size:
+    if not call.all_valid(valid_count, indices.size):
         raise Error(
             f"found the index {indices.flat[valid_count[0]]:g} in sample "
             f"{valid_count[0] // indices[0].size} of the batch, but the axis has {whole[axis]} "

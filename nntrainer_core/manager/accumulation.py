@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from nntrainer_core.context import place_of
+from nntrainer_core.errors import Error
 from nntrainer_core.graph import Settings
 from nntrainer_core.manager.schedule import Role, Schedule, Step
 from nntrainer_core.manager.update_steps import Update, UpdateSteps
@@ -14,16 +16,24 @@ from nntrainer_core.tensor import Tensor, TensorKind, initializer
 
 # The places in a group's counts: updates so far, and what the open group holds.
 UPDATES, BATCHES, SAMPLES = range(3)
-# In a weight's counts, UPDATES is followed by:
-SKIPPED = 1
 
 
 def with_states(update: Update, weight: Tensor, settings: Settings) -> Update:
     """Add what the core itself must remember of a weight between batches."""
+    if settings.dynamic_threshold is not None:
+        if settings.accumulate_steps > 1 and settings.dynamic_mode == "derivative":
+            raise Error(
+                "found derivative, which decides for each batch, but accumulate_steps updates for "
+                "a group of them. Set it to gradient.",
+                key="dynamic_mode",
+                place=place_of(settings),
+            )
+        update = replace(update, skipped_by=settings.dynamic_mode)
     if settings.accumulate_steps > 1:
         name, zeros = f"{weight.name}:group:sum", initializer(0.0, weight.shape)
         total = replace(weight, name=name, kind=TensorKind.OPTIMIZER, initializer=zeros)
         update = replace(update, sum=total)
+    if update.sum or update.skipped_by:
         update = replace(update, counts=_counts(f"{weight.name}:updates:counts", weight.node, 2))
     return update
 
@@ -42,17 +52,17 @@ def update_schedule(updates: Mapping[Tensor, Update], group: Tensor) -> Schedule
     """Each sum serves as its weight's gradient where it lies, so this needs no room for any."""
     counts: dict[Role, Tensor] = {("counts", 0): group}
     sums = {weight: update.sum for weight, update in updates.items() if update.sum}
-    steps, applying = list[Step](), UpdateSteps(updates)
+    made: dict[Role, Tensor] = {
+        ("counts", w.name): u.counts for w, u in updates.items() if u.counts and not u.skipped_by
+    }
+    steps, applying = [Step("tally", "", made, made)], UpdateSteps(updates)
     for weight, total in sums.items():
         changed: dict[Role, Tensor] = {("sum", 0): total}
         steps.append(Step("mean", weight.node, counts | changed, changed))
         steps += applying.when_whole(weight, total)
     steps += applying.at_end()
     steps += (Step("zero", total.node, writes={("result", 0): total}) for total in sums.values())
-    made: dict[Role, Tensor] = {
-        ("counts", w.name): u.counts for w, u in updates.items() if u.counts
-    }
-    steps += Step("tally", "", made, made), Step("close", "", counts, counts)
+    steps.append(Step("close", "", counts, counts))
     return Schedule("update", tuple(steps))
 
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 from nntrainer_core.context import Phase, implements
 from nntrainer_core.manager.forward_steps import Visit, like, summation, temporaries, unary
 from nntrainer_core.manager.row_updates import gradient_tensors
-from nntrainer_core.manager.schedule import Role, Step, numbered
+from nntrainer_core.manager.schedule import GATE, GRAD_GATE, Role, Step, numbered
+from nntrainer_core.manager.skipping import gated
 from nntrainer_core.manager.update_steps import Update, UpdateSteps
 from nntrainer_core.tensor import Tensor, TensorKind
 
@@ -54,6 +55,13 @@ class BackwardSteps:
         if implements(final.layer, "backward"):
             phases = [("backward", gradient_reads | derivative_reads, grads | input_grads)]
         steps = [_phase(visit, *phase, output_grads) for phase in phases if phase[2]]
+        if grads:
+            weight = final.contract.weights[final.trained[0]].tensor
+            values = [x for i, x in enumerate(inputs) if i not in declared.fixed_inputs]
+            deciding, gate = self._updates.before_use(weight, values, output_grads)
+            self.steps += deciding
+            both = steps[0].operation == "backward" and input_grads
+            steps[:1] = gated(steps[:1], gate, GRAD_GATE if both else GATE)
 
         # The updates follow the last step that needs the gradients' layer to have its old weights.
         needs_old = [bool(numbered(s.reads, "weight") or numbered(s.writes, "grad")) for s in steps]

@@ -1,21 +1,22 @@
 """Run a schedule inside an arena."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from nntrainer_core.context import Array, Clock, Plugin, calling, first_not_finite
-from nntrainer_core.errors import Error, PluginError
+from nntrainer_core.context import Array, Clock, Layer, Optimizer, first_not_finite
+from nntrainer_core.errors import Error
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.contexts import METHODS, Binding
-from nntrainer_core.manager.operations import bind_check, bind_operation
+from nntrainer_core.manager.operations import REPLAYABLE, bind_check, bind_operation
 from nntrainer_core.manager.plan import Plan
+from nntrainer_core.manager.replay import Replayer, Task
 from nntrainer_core.manager.row_updates import RowUpdate, check_rows
-from nntrainer_core.manager.schedule import Mode, Step, numbered
+from nntrainer_core.manager.schedule import GATE, GRAD_GATE, Mode, Step, numbered
 from nntrainer_core.tensor import Tensor
 
 
@@ -71,11 +72,14 @@ class Program:
         self.labels = self._arrays(steps[0].writes, "label")
         self.outputs = self._arrays(steps[-1].reads if mode != "train" else {}, "output")
         self._loss = [math.nan]  # a cell, so that no bound step refers back to the program
-        self._calls = [
-            (index, self._bind(step))
+        self._gates: dict[Tensor, Array] = {}
+        self._tasks = [
+            task
             for index, step in enumerate(steps)
             if index not in route.lifetimes.skipped
+            for task in self._tasks_of(index, step)
         ]
+        self._replayer = Replayer(self._tasks)
         changes = (i for i, step in enumerate(steps) if step.changes_model)
         self._first_change = next(changes, len(steps))
         self.stopped_between_updates = False
@@ -86,16 +90,14 @@ class Program:
         return self._loss[0]
 
     def run(self, watcher: Watcher | None = None) -> None:
-        index, steps, binding = 0, self._route.schedule.steps, self._binding
+        """A watcher or a profiler gets each step by itself. Otherwise runs of them are replayed."""
         try:
-            for index, call in self._calls:
-                if watcher is None:
-                    self._run_step(index, call)
-                else:
-                    view = StepView(index, steps[index], binding.mode, self.samples, binding.arena)
-                    watcher(view, partial(self._run_step, index, call))
+            if watcher is None and self._binding.clock.profiler is None:
+                self._replayer.run()
+            else:
+                self._run_each(watcher)
         except BaseException as error:
-            self.stopped_between_updates = index >= self._first_change
+            self.stopped_between_updates = self._replayer.reached >= self._first_change
             if self.stopped_between_updates and isinstance(error, Error):
                 error.cause = (
                     f"{error.cause.rstrip('.')}. The model now holds half a step, and cannot be "
@@ -109,10 +111,10 @@ class Program:
         An infinite input may be a harmless mask, or a tanh may hide it from the loss though not
         from the gradients. Updates come early, so only a step without them can tell in time.
         """
-        steps, data = self._route.schedule.steps, [*self.inputs, *self.labels]
+        data = [*self.inputs, *self.labels]
         saved = [array.copy() for array in data]  # the step reuses their bytes
-        for index, call in self._calls:
-            step = steps[index]
+        for task in (task for task in self._tasks if task.when):  # as if every gate were open
+            step = task.step
             if step.operation in ("update", "accumulate"):
                 if first_not_finite(self._arrays(step.reads, "grad")[0]) is not None:
                     weight = step.reads["grad", 0].name.rpartition(":grad")[0]
@@ -123,7 +125,7 @@ class Program:
             elif not step.changes_model:
                 try:
                     with np.errstate(all="ignore"):
-                        self._run_step(index, call)
+                        task.run()
                 except Error as error:
                     if step.operation == "check":
                         error.cause = f"{fault}, and {error.cause}"
@@ -131,22 +133,33 @@ class Program:
         for array, values in zip(data, saved, strict=True):
             array[...] = values
 
-    def _run_step(self, index: int, call: Callable[[], Any]) -> None:
-        try:
-            returned = call()
-            if returned is not None and not np.may_share_memory(
-                returned, self._binding.arena.bytes
-            ):
-                raise PluginError("returned its result, but must write it, as in ctx.output = y")
-        except Exception:
-            step = self._route.schedule.steps[index]
-            if step.operation not in METHODS:
-                raise
-            # Entered only now, to keep its cost out of the steps that succeed.
-            with calling(self._plugin(step), METHODS[step.operation]):
-                raise
+    def _run_each(self, watcher: Watcher | None) -> None:
+        binding, profiler = self._binding, self._binding.clock.profiler
+        for task in self._tasks:
+            if task.due:
+                self._replayer.reached = task.index
+                view = StepView(task.index, task.step, binding.mode, self.samples, binding.arena)
+                run = partial(profiler.step, view, task.run) if profiler else task.run
+                if watcher is None:
+                    run()
+                else:
+                    watcher(view, run)
 
-    def _plugin(self, step: Step) -> Plugin:
+    def _tasks_of(self, index: int, step: Step) -> Iterator[Task]:
+        """One task, or one for each state of a gate on the step's gradients."""
+        arena, forms = self._binding.arena, {True: step}
+        if GRAD_GATE in step.reads:
+            rest = {r: t for r, t in step.writes.items() if r[0] not in ("grad", "grad_rows")}
+            forms[False] = replace(step, writes=rest)
+        gate = None
+        if tensor := step.reads.get(GATE) or step.reads.get(GRAD_GATE):
+            gate = self._gates.setdefault(tensor, arena.stored(tensor, self._binding.mode))
+        plugin = self._plugin(step) if step.operation in METHODS else None
+        replayable = plugin.replayable if plugin else step.operation in REPLAYABLE
+        for when, form in forms.items():
+            yield Task(index, form, self._bind(form), plugin, arena.bytes, replayable, gate, when)
+
+    def _plugin(self, step: Step) -> Layer | Optimizer:
         if step.operation == "update":
             return self._binding.arena.plan.optimizers[step.reads["weight", 0]].optimizer
         return self._route.network.nodes[step.node].layer

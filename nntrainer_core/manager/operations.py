@@ -9,18 +9,27 @@ import numpy as np
 from nntrainer_core import kernels
 from nntrainer_core.context import Array
 from nntrainer_core.errors import Error
+from nntrainer_core.kernels.recording import varying
 from nntrainer_core.manager.accumulation import BATCHES, SAMPLES, UPDATES
 from nntrainer_core.manager.contexts import Binding
 from nntrainer_core.manager.row_updates import densify
-from nntrainer_core.manager.schedule import Step, numbered
+from nntrainer_core.manager.schedule import GATE, Step, numbered
+from nntrainer_core.manager.skipping import MADE, bind_decision
+
+# These do nothing but call kernels, whatever the arrays hold.
+REPLAYABLE = frozenset(
+    {"feed", "fetch", "copy", "commit", "transpose", "sum", "zero", "average", "densify"}
+    | {"squares", "decay", "accumulate", "mean", "measure"}
+)
 
 
 def bind_operation(step: Step, binding: Binding) -> Callable[[], None]:
     """The arrays come in the order of the step's reads, and then of its other writes."""
     if step.operation in ("feed", "fetch"):
         return lambda: None
-    arrays = list(binding.arrays(step).values())
-    threads = binding.arena.plan.threads
+    by_role = binding.arrays(step)
+    arrays = [array for role, array in by_role.items() if role != GATE]
+    threads, settings = binding.arena.plan.threads, binding.arena.plan.description.settings
     match step.operation:
         case "copy" | "commit":
             return partial(kernels.copy, *arrays, threads=threads)
@@ -52,6 +61,17 @@ def bind_operation(step: Step, binding: Binding) -> Callable[[], None]:
             return partial(_close, arrays[0])
         case "tally":
             return partial(_tally, arrays)
+        case "measure":
+            return partial(
+                kernels.extent,
+                arrays[0],
+                arrays[-1],
+                divisor=by_role.get(("divisor", 0)),
+                largest=settings.dynamic_reduction == "max",
+                threads=threads,
+            )
+        case "decide":
+            return bind_decision(step, by_role, settings, binding.clock)
     assert step.operation == "transpose"
     rows, columns = map(int, step.constants)
     source, result = arrays[0].reshape(-1, rows, columns), arrays[1].reshape(-1, columns, rows)
@@ -109,7 +129,7 @@ def _add_parts(factor: float, parts: Array, total: Array, rows: Array, *, thread
 
 
 def _mean(group: Array, total: Array, *, threads: int) -> None:
-    kernels.scale(total, 1 / group.item(SAMPLES), total, threads=threads)
+    kernels.scale(total, 1 / varying(group.item, SAMPLES), total, threads=threads)
 
 
 def _count(group: Array, samples: int) -> None:
@@ -124,4 +144,4 @@ def _close(group: Array) -> None:
 
 def _tally(counts: list[Array]) -> None:
     for each in counts:
-        each[UPDATES] += 1
+        each[MADE] += 1

@@ -11,6 +11,7 @@ import numpy as np
 from nntrainer_core import kernels
 from nntrainer_core.context import Array, ArrayDict, OptimizerInitContext, UpdateContext
 from nntrainer_core.errors import Error
+from nntrainer_core.kernels.recording import spoil
 from nntrainer_core.manager.finalize import FinalNode
 from nntrainer_core.manager.forward_steps import like
 from nntrainer_core.manager.schedule import Role, Step
@@ -87,6 +88,7 @@ def densify(parts: Array, rows: Array, grad: Array, *, first: int, threads: int)
 
 def check_rows(weight: Tensor, rows: Array) -> None:
     """The kernels would skip such a row, and its part would be lost in silence."""
+    spoil()
     if (highest := rows.max()) >= weight.shape[0]:
         raise Error(
             f"grad_rows names row {highest} of '{weight.name}', which has {weight.shape[0]} rows"

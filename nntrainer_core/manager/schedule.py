@@ -2,15 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from nntrainer_core.tensor import Tensor
+
+T = TypeVar("T")
 
 # "update" takes no batch. It applies the gradients that "train" has accumulated, if it does so.
 Mode = Literal["train", "evaluate", "predict", "update"]
 
 # What a tensor is to a step: ("input", 0), ("weight", "bias").
 Role: TypeAlias = tuple[str, int | str]
+
+# A step that reads a GATE runs only if that holds a true value, and otherwise touches nothing. With
+# a GRAD_GATE that is shut, a "backward" still runs, but is asked for no gradients.
+GATE: Role = ("gate", 0)
+GRAD_GATE: Role = ("grad_gate", 0)
 
 Operation = Literal[
     # A method of the node's layer.
@@ -40,6 +47,8 @@ Operation = Literal[
     "mean",  # divide a sum by the samples in the group
     "close",  # count the group's update, and begin the next group
     "tally",  # count an update of some weights
+    "measure",  # the root mean square or the largest magnitude of a whole tensor
+    "decide",  # from such measures, open or shut a layer's gate, and count that
 ]
 
 
@@ -73,6 +82,6 @@ class Schedule:
     steps: tuple[Step, ...]
 
 
-def numbered(slots: Mapping[Role, Tensor], kind: str) -> list[Tensor]:
+def numbered(slots: Mapping[Role, T], kind: str) -> list[T]:
     """The tensors that have one kind of role, in order."""
     return [tensor for (each, _), tensor in slots.items() if each == kind]

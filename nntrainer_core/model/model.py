@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from nntrainer_core.app_context import AppContext
+from nntrainer_core.app_context import listeners as hooks_with
 from nntrainer_core.context import Layer, Loss, Optimizer, Port, Scheduler, place_of
 from nntrainer_core.errors import Error, suggestion
 from nntrainer_core.graph import Description, Settings
@@ -19,6 +20,7 @@ from nntrainer_core.model import files, training
 from nntrainer_core.model.compiling import compile_plan
 from nntrainer_core.model.describing import as_producer, describe
 from nntrainer_core.model.feeding import feed_one_batch, open_feed
+from nntrainer_core.model.profiling import Profile, Profiler
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.scoring import Score, predictions, score
 from nntrainer_core.model.training import History
@@ -113,6 +115,12 @@ class Model:
         """How many of them ended in an update: all, unless `accumulate_steps` is set."""
         with self._runtime.entered():
             return self._runtime.updates
+
+    @property
+    def skipped_updates(self) -> dict[str, int]:
+        """For each trained layer, how many updates `dynamic_threshold` has skipped."""
+        with self._runtime.entered():
+            return self._runtime.skipped_updates
 
     @property
     def batch_size(self) -> int:
@@ -247,6 +255,25 @@ class Model:
                 yield
             finally:
                 self._runtime.watcher = previous
+
+    @contextmanager
+    def profile(self, listeners: Iterable[object] = ()) -> Iterator[Profile]:
+        """Time each step of whatever the model does within the block.
+
+        A listener's `on_profile_event(event)` is given every `nn.ProfileEvent`.
+        """
+        clock = self._runtime.clock
+        with self._runtime.entered():
+            if clock.profiler:
+                raise Error("the model is already being profiled")
+            hook = hooks_with(self._runtime.app.hooks, listeners).on_profile_event
+            clock.profiler = profiler = Profiler(hook if hook.get_hookimpls() else None)
+        try:
+            yield profiler.profile
+        finally:
+            with self._runtime.entered():
+                clock.profiler = None
+                profiler.report()
 
     def __setattr__(self, name: str, value: Any) -> None:
         fixed = {"loss", "optimizer", "scheduler", *Settings.declared_properties()} - {"batch_size"}

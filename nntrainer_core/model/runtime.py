@@ -3,8 +3,9 @@
 import math
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import TypeVar
 
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Array, Clock, calling, place_of
@@ -12,11 +13,29 @@ from nntrainer_core.errors import Error, located
 from nntrainer_core.graph import Description
 from nntrainer_core.manager import Arena, Mode, Plan, Program, Watcher, deferred_interrupts
 from nntrainer_core.manager.accumulation import BATCHES, UPDATES
+from nntrainer_core.manager.skipping import SKIPPED
 from nntrainer_core.model.compiling import choose_scheduler, compile_plan
 from nntrainer_core.model.storage import Progress
 
+T = TypeVar("T")
+
 # A full and a last batch in each of three modes, and a few more.
 _MAX_PROGRAMS = 8
+
+
+class _Entry:
+    """A class, because a generator would cost every step a few microseconds."""
+
+    def __init__(self, app: AppContext) -> None:
+        self._app, self._lock = app, threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._lock.release()
+        if error is not None:
+            self._app.name_source(error)
 
 
 class Runtime:
@@ -31,16 +50,14 @@ class Runtime:
         self.watcher: Watcher | None = None
         self._scheduler = choose_scheduler(description, app)
         self._first_iterations: dict[str, int] = {}
-        self._lock = threading.RLock()
+        self._entry = _Entry(app)
         self._plan: Plan | None = None
         self._arena: Arena | None = None
         self._programs: dict[tuple[Mode, int], Program] = {}
 
-    @contextmanager
-    def entered(self) -> Iterator[None]:
+    def entered(self) -> AbstractContextManager[None]:
         """Take the model's lock. An error from a plugin leaves with its distribution's name."""
-        with self._lock, self.app.naming_sources():
-            yield
+        return self._entry
 
     @property
     def plan(self) -> Plan:
@@ -107,6 +124,14 @@ class Runtime:
         group = self._group()
         return self.clock.iteration if group is None else int(group[UPDATES])
 
+    @property
+    def skipped_updates(self) -> dict[str, int]:
+        if self.description.settings.dynamic_threshold is None:
+            return {}
+        arena = self.arena
+        counts = ((weight.node, update.counts) for weight, update in arena.plan.optimizers.items())
+        return {node: int(arena.stored(each)[SKIPPED]) for node, each in counts if each}
+
     def train(self, program: Program) -> float:
         """Run a training step on the batch that the program's buffers hold."""
         self._set_rate()
@@ -116,6 +141,8 @@ class Runtime:
             group = self._group()
             if group is not None and group[BATCHES] >= self.description.settings.accumulate_steps:
                 self._run(self.program("update", 1))
+        if self.clock.profiler:
+            self.clock.profiler.report()
         return program.loss
 
     def finish_group(self) -> None:
@@ -124,6 +151,10 @@ class Runtime:
             self._set_rate()
             with deferred_interrupts():
                 self._run(self.program("update", 1))
+
+    def waiting_for(self, batches: Iterator[T], mode: Mode) -> Iterator[T]:
+        """The batches, with the time that each takes to come shown in any profile."""
+        return batches if self.clock.profiler is None else self._timed(batches, mode)
 
     def restore(self, progress: Progress) -> None:
         """Take counters from a file. Optimizer state that came with none starts afresh."""
@@ -154,6 +185,16 @@ class Runtime:
             plan = twin.plan if self._arena.plan is self.plan else compile_plan(held, self.app)
             twin._move_into(plan, self._arena, release=False)
         return twin
+
+    def _timed(self, batches: Iterator[T], mode: Mode) -> Iterator[T]:
+        while True:
+            with self.clock.timed("", "data", mode):
+                batch = next(batches, None)
+            if self.clock.profiler:
+                self.clock.profiler.report()
+            if batch is None:
+                return
+            yield batch
 
     def _group(self) -> Array | None:
         arena = self._arena

@@ -26,7 +26,7 @@ class Score:
 def score(runtime: Runtime, feed: Feed, epoch: int = 0) -> Score:
     loss, samples = 0.0, 0
     hits = np.zeros(2)  # for each way of counting; NaN once a label has ruled it out
-    for program in feed.batches(epoch):
+    for program in runtime.waiting_for(feed.batches(epoch), "evaluate"):
         program.run(runtime.watcher)
         loss += program.loss * program.samples
         samples += program.samples
@@ -40,7 +40,7 @@ def score(runtime: Runtime, feed: Feed, epoch: int = 0) -> Score:
 def predictions(runtime: Runtime, feed: Feed) -> list[Array]:
     """A copy of each output for all the samples, without its leading axes of length 1."""
     parts: list[list[Array]] = [[] for _ in runtime.plan.ports.outputs]
-    for program in feed.batches():
+    for program in runtime.waiting_for(feed.batches(), "predict"):
         program.run(runtime.watcher)
         for collected, output in zip(parts, program.outputs, strict=True):
             collected.append(output.copy())

@@ -93,7 +93,9 @@ def fit(
             run.epoch, run.samples, run.loss = runtime.epoch + 1, 0, 0.0
             hooks.on_epoch_begin(run=run)
             start = time.perf_counter()
-            for program in feeds["train_set"].batches(runtime.epoch, shuffle=shuffle):
+            for program in runtime.waiting_for(
+                feeds["train_set"].batches(runtime.epoch, shuffle=shuffle), "train"
+            ):
                 run.step_loss = runtime.train(program)
                 run.samples += program.samples
                 run.loss += (run.step_loss - run.loss) * program.samples / run.samples

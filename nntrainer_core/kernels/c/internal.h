@@ -15,6 +15,7 @@
     X(scale, nnk_elementwise)                       \
     X(combine, nnk_elementwise)                     \
     X(sum_squares, nnk_elementwise)                 \
+    X(extent, nnk_extent)                           \
     X(normalize_range, nnk_elementwise)             \
     X(standardize, nnk_rows)                        \
     X(column_sums, nnk_rows)                        \

@@ -5,6 +5,7 @@
 #include "counters.h"
 
 #include "plain/arrays.h"
+#include "plain/extent.h"
 #include "plain/strided.h"
 #include "plain/unary.h"
 #include "plain/images.h"

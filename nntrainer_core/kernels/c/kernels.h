@@ -26,6 +26,26 @@ void nnk_run(nnk_kernel kernel, const void *arguments);
 /* The same for a native plugin's phase and its nn_run. Returns NULL, or why the phase failed. */
 const char *nnk_plugin_run(uintptr_t phase, uintptr_t context, uint64_t key, const char *isa);
 
+/* A recorded call. Unless `found` is NULL, the kernel reports there how many indices were valid. */
+struct nnk_recorded {
+    nnk_kernel kernel;
+    const void *arguments;
+    const size_t *found;
+    size_t expected;
+};
+
+/* Runs the calls in turn. Returns `count`, or the index of the first whose report is unexpected. */
+size_t nnk_replay(const struct nnk_recorded *calls, size_t count);
+
+/* *out = the root mean square of x / divisor, or its largest magnitude. NaN counts as infinite, and
+ * a divisor of NULL as ones. */
+struct nnk_extent {
+    size_t threads, count;
+    const float *x, *divisor;
+    float *out;
+    int largest;
+};
+
 struct nnk_copy {
     size_t threads, bytes;
     const void *x;

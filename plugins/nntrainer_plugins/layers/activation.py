@@ -43,6 +43,8 @@ class Activation(ElementwiseLayer):
     output, so they can work in place in training too.
     """
 
+    replayable = True
+
     activation: ActivationName = nn.prop(help="The function.")
 
     # One for each set of declarations.

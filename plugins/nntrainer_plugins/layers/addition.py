@@ -17,6 +17,8 @@ def add_all(terms: Sequence[nn.Array], out: nn.Array, threads: int) -> None:
 class Addition(nn.Layer):
     """The sum of any number of inputs of one shape."""
 
+    replayable = True
+
     examples = (
         nn.Example(input_shape="7"),
         nn.Example(input_shape="2:4:5,2:4:5,2:4:5"),

@@ -47,6 +47,8 @@ class SignedSum(BinaryLayer):
 class Add(SignedSum):
     """y = a + b, shaped as a. Where b has an axis of length 1, it is repeated along it."""
 
+    replayable = True
+
     operation = "add"
     examples = (nn.Example(input_shape="2:3:4,2:1:4"),)
 
@@ -54,12 +56,16 @@ class Add(SignedSum):
 class Subtract(SignedSum):
     """y = a - b, shaped as a. Where b has an axis of length 1, it is repeated along it."""
 
+    replayable = True
+
     operation = "subtract"
     examples = (nn.Example(input_shape="2:3:4,2:3:4"),)
 
 
 class Multiply(BinaryLayer):
     """y = a b, shaped as a. Where b has an axis of length 1, it is repeated along it."""
+
+    replayable = True
 
     operation = "multiply"
     derivative_reads = ("input",)
@@ -76,6 +82,8 @@ class Multiply(BinaryLayer):
 class Divide(BinaryLayer):
     """y = a / b, shaped as a. Where b has an axis of length 1, it is repeated along it."""
 
+    replayable = True
+
     operation = "divide"
     derivative_reads = ("input(1)", "output")
     examples = (nn.Example(input_shape="2:3:4,1:3:1", input_range=(0.5, 2)),)
@@ -91,6 +99,8 @@ class Divide(BinaryLayer):
 
 class SwiGLU(BinaryLayer):
     """y = swish(a) b, for two inputs of one shape, where swish(a) = a sigmoid(a)."""
+
+    replayable = True
 
     operation = "multiply"
     derivative_reads = ("input",)

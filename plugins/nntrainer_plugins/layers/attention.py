@@ -18,6 +18,8 @@ class Attention(nn.Layer):
     value. The output is B:C:Tq:Dv. Each channel attends to itself alone.
     """
 
+    replayable = True
+
     scaled_dot_product: bool = nn.prop(default=False, help="Divide the scores by sqrt(D).")
     causal_mask: bool = nn.prop(default=False, help="Hide later keys from a query. Needs Tq = Tv.")
 

@@ -12,6 +12,8 @@ class BatchNormalization(nn.Layer):
     them alone. Weights, as long as the axis: `moving_mean`, `moving_variance`, `gamma`, `beta`.
     """
 
+    replayable = True
+
     axis: int | None = nn.prop(
         default=None, at_least=1, at_most=3, help="By default 1, or 3 if there is one channel."
     )

@@ -21,6 +21,7 @@ class CentroidKnn(nn.Layer):
     stops it. It has no derivative, so a loss behind it cannot train a layer in front.
     """
 
+    replayable = True
     takes_labels = True
     learns_when_frozen = True
 

@@ -110,6 +110,8 @@ class Conv2D(PlanarConvolution):
     Weights: `filter` (filters, C / groups, kernel height, kernel width), `bias` (filters).
     """
 
+    replayable = True
+
     examples = (
         nn.Example(filters=3, kernel_size=(3, 2), padding="same", input_shape="2:5:4"),
         nn.Example(
@@ -137,6 +139,8 @@ class Conv1D(Convolution):
     W' = (W + padding - (kernel_size - 1) * dilation - 1) // stride + 1.
     Weights: `filter` (filters, C / groups, 1, kernel_size), `bias` (filters).
     """
+
+    replayable = True
 
     kernel_size: int = nn.prop(at_least=1, at_most=MAX_EXTENT, help="Taps of each filter.")
     stride: int = nn.prop(
@@ -187,6 +191,8 @@ class Conv2DTranspose(PlanarConvolution):
     `same` takes the amounts that conv2d would for this input, so it need not give in * stride.
     Weights: `filter` (filters, C / groups, kernel height, kernel width), `bias` (filters).
     """
+
+    replayable = True
 
     examples = (
         nn.Example(

@@ -19,6 +19,8 @@ class Dropout(nn.Layer):
     again from the same key.
     """
 
+    replayable = True
+
     dropout_rate: float = nn.prop(default=0.0, at_least=0, at_most=1, help="Up to 0.001 is off.")
 
     examples = (

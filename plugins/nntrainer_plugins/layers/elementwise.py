@@ -46,12 +46,16 @@ class ElementwiseLayer(nn.Layer):
 class Negative(ElementwiseLayer):
     """y = -x"""
 
+    replayable = True
+
     _function = "negative"
     examples = (nn.Example(input_shape="2:3:4"),)
 
 
 class Sqrt(ElementwiseLayer):
     """y = √x. A negative x gives NaN, and the slope at 0 is infinite."""
+
+    replayable = True
 
     _function = "sqrt"
     examples = (nn.Example(input_shape="2:3:4", input_range=(0.5, 4)),)
@@ -60,12 +64,16 @@ class Sqrt(ElementwiseLayer):
 class Sin(ElementwiseLayer):
     """y = sin(x), with x in radians."""
 
+    replayable = True
+
     _function = "sin"
     examples = (nn.Example(input_shape="2:3:4"),)
 
 
 class Cos(ElementwiseLayer):
     """y = cos(x), with x in radians."""
+
+    replayable = True
 
     _function = "cos"
     examples = (nn.Example(input_shape="2:3:4"),)
@@ -74,12 +82,16 @@ class Cos(ElementwiseLayer):
 class Tan(ElementwiseLayer):
     """y = tan(x), with x in radians."""
 
+    replayable = True
+
     _function = "tan"
     examples = (nn.Example(input_shape="2:3:4", input_range=(-1.2, 1.2)),)
 
 
 class Pow(ElementwiseLayer):
     """y = x ^ exponent. A negative x gives NaN unless the exponent is a whole number."""
+
+    replayable = True
 
     exponent: float = nn.prop(
         default=1.0, at_least=-1e38, at_most=1e38, help="It may be negative, or a fraction."
@@ -97,6 +109,8 @@ class Cast(ElementwiseLayer):
 
     The result is still stored, and computed with, as float32.
     """
+
+    replayable = True
 
     tensor_dtype: Literal["FP32", "FP16"] = nn.prop(
         default="FP32", help="FP32 changes nothing. In FP16, sizes from 65520 on are infinite."

@@ -18,6 +18,8 @@ class Embedding(WeightedLayer):
     bias. Floats count exactly up to 2^24, so a longer table needs `indices = uint32`.
     """
 
+    replayable = True
+
     in_dim: int = nn.prop(at_least=1, below=2**31, help="The number of rows.")
     out_dim: int = nn.prop(at_least=1, help="The width of a row.")
     indices: Literal["current", "from_one", "uint32"] = nn.prop(

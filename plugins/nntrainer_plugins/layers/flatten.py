@@ -10,6 +10,8 @@ class Flatten(PassingLayer):
     Of a narrower range of axes, the last takes the product, and the others become 1.
     """
 
+    replayable = True
+
     start_dimension: int = nn.prop(default=1, at_least=1, at_most=3, help="The first axis joined.")
     end_dimension: int = nn.prop(default=3, at_least=1, at_most=3, help="The last axis joined.")
 

@@ -14,6 +14,8 @@ class FullyConnected(WeightedLayer):
     lecun_normal, as in NNTrainer; the paper zeroes B.
     """
 
+    replayable = True
+
     unit: int = nn.prop(at_least=1, help="The width of the output.")
     lora_rank: int | None = nn.prop(
         default=None, at_least=1, help="Fix W and b, and learn a change of this rank."

@@ -22,6 +22,8 @@ class Gather(nn.Layer):
     The index has no derivative.
     """
 
+    replayable = True
+
     axis: int = nn.prop(at_least=1, at_most=3, help=AXIS_HELP)
 
     examples = (

@@ -8,6 +8,8 @@ from nntrainer_plugins.layers.passing import PassingLayer
 class Input(PassingLayer):
     """Where data enters the model. It can rescale the data, which then has no derivative."""
 
+    replayable = True
+
     normalization: bool = nn.prop(
         default=False, help="(x - min) / (max - min), over the whole batch; zeros if constant."
     )

@@ -9,6 +9,8 @@ class MatMul(nn.Layer):
     A second input with one channel serves all the channels of the first.
     """
 
+    replayable = True
+
     examples = (nn.Example(input_shape="2:3:4,2:4:5"),)
 
     def finalize(self, ctx: nn.InitContext) -> None:

@@ -21,6 +21,8 @@ class MolAttention(WeightedLayer):
     Weights: `fc_w` (D, unit), `fc_bias` (unit), `fc_proj_w` (unit, 3 K).
     """
 
+    replayable = True
+
     unit: int = nn.prop(at_least=1, help="The width of the hidden layer.")
     mol_k: int = nn.prop(at_least=1, help="The number of distributions, K.")
 

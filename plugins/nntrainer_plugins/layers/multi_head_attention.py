@@ -32,6 +32,8 @@ class MultiHeadAttention(WeightedLayer):
     `bias_initializer` and `bias_decay` do nothing.
     """
 
+    replayable = True
+
     num_heads: int = nn.prop(default=1, at_least=1, help="The number of heads, n.")
     projected_key_dim: int | None = nn.prop(
         default=None, at_least=1, help="dk, a head's width of queries and keys. By default Wq / n."

@@ -86,6 +86,8 @@ class LayerNormalization(CentredNormalization):
     large as the input on those axes and 1 on later ones: (W) for `axis = 3`, (C, 1, W) for `1, 3`.
     """
 
+    replayable = True
+
     axis: tuple[int, ...] = nn.prop(help="Any of 1 (channel), 2 (height) and 3 (width).")
 
     examples = (
@@ -118,6 +120,8 @@ class GroupNormalization(CentredNormalization):
     channels. Weights: `gamma` (C), `beta` (C). PyTorch's default epsilon is 1e-5.
     """
 
+    replayable = True
+
     groups: int = nn.prop(at_least=1, help="How many groups. It must divide the channels.")
 
     examples = (
@@ -146,6 +150,8 @@ class RmsNorm(SampleNormalization):
 
     Weights: `gamma` (W).
     """
+
+    replayable = True
 
     examples = (nn.Example(input_shape="2:3:5"),)
 

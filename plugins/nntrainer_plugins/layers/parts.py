@@ -10,6 +10,8 @@ from nntrainer_plugins.layers.axes import AXIS_HELP, AXIS_NAMES, logical, misfit
 class Concat(nn.Layer):
     """Joins any number of inputs along one axis, in their order. Their other axes must agree."""
 
+    replayable = True
+
     axis: int | None = nn.prop(
         default=None,
         at_least=1,
@@ -40,6 +42,8 @@ class Concat(nn.Layer):
 
 class Split(nn.Layer):
     """Cuts one axis into equal parts, which are its outputs. Not all of them need be read."""
+
+    replayable = True
 
     axis: int = nn.prop(at_least=1, at_most=3, help=AXIS_HELP)
     split_number: int | None = nn.prop(
@@ -72,6 +76,8 @@ class Split(nn.Layer):
 
 class Slice(nn.Layer):
     """Keeps a stretch of one axis: x[start_index - 1 : end_index - 1], in Python's terms."""
+
+    replayable = True
 
     axis: int = nn.prop(at_least=1, at_most=3, help=AXIS_HELP)
     start_index: int = nn.prop(at_least=1, help="The first position kept, counting from 1.")

@@ -12,6 +12,8 @@ class Pooling2D(nn.Layer):
     to the first cell in row order, and `global_max` shares it equally.
     """
 
+    replayable = True
+
     pooling: Literal["max", "average", "global_max", "global_average"] = nn.prop(
         help="What to take, and of what."
     )

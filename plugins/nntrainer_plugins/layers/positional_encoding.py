@@ -9,6 +9,8 @@ class PositionalEncoding(nn.Layer):
     t / 10000^(2 floor(j / 2) / W).
     """
 
+    replayable = True
+
     max_timestep: int = nn.prop(at_least=1, help="The most rows that the input may have.")
 
     examples = (nn.Example(max_timestep=6, input_shape="2:4:5"),)

@@ -42,6 +42,8 @@ class Flip(Augmentation):
     The shape stays. It has no weights and no derivative, so it cannot follow a trainable layer.
     """
 
+    replayable = True
+
     flip_direction: Literal["horizontal_and_vertical", "horizontal", "vertical"] = nn.prop(
         default="horizontal_and_vertical",
         help="Horizontal reverses the width, and vertical the height.",
@@ -65,6 +67,8 @@ class Translate(Augmentation):
     derivative, so it cannot follow a trainable layer.
     """
 
+    replayable = True
+
     random_translate: float = nn.prop(
         at_least=-_MAX_SHIFT,
         at_most=_MAX_SHIFT,
@@ -85,6 +89,8 @@ class L2Norm(nn.Layer):
 
     The shape stays. It has no weights and no derivative, so it cannot follow a trainable layer.
     """
+
+    replayable = True
 
     epsilon: float = nn.prop(default=1e-3, at_least=0, help="Added to the norm.")
 

@@ -26,6 +26,8 @@ class ReducingLayer(nn.Layer):
 class ReduceMean(ReducingLayer):
     """The mean along one axis, which is kept with length 1, or of each whole sample: B:1:1:1."""
 
+    replayable = True
+
     axis: int | None = nn.prop(
         default=None, at_least=1, at_most=3, help=f"{AXIS_HELP} By default all three."
     )
@@ -38,6 +40,8 @@ class ReduceMean(ReducingLayer):
 
 class ReduceSum(ReducingLayer):
     """The sum along one axis, which is kept with length 1."""
+
+    replayable = True
 
     axis: int = nn.prop(at_least=1, at_most=3, help=AXIS_HELP)
 

@@ -42,6 +42,8 @@ class AxisOrderLayer(ReorderingLayer):
 class Permute(AxisOrderLayer):
     """Reorders the axes of each sample: with 2,3,1, B:C:H:W becomes B:H:W:C."""
 
+    replayable = True
+
     direction: tuple[int, int, int] = nn.prop(
         help="For the output's channel, height and width, which axis of the input: 1, 2 or 3."
     )
@@ -61,6 +63,8 @@ class Permute(AxisOrderLayer):
 class Transpose(AxisOrderLayer):
     """Swaps the channel and the height: B:C:H:W to B:H:C:W. For other orders there is `permute`."""
 
+    replayable = True
+
     _order = (2, 1, 3)
     examples = (nn.Example(input_shape="2:3:4"),)
 
@@ -70,6 +74,8 @@ class ChannelShuffle(ReorderingLayer):
 
     From ShuffleNet (Zhang et al., 2018), where it lets grouped convolutions see each other.
     """
+
+    replayable = True
 
     split_number: int = nn.prop(at_least=2, help="How many groups, each of at least 2 channels.")
 

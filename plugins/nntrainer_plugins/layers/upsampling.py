@@ -12,6 +12,8 @@ class Upsample2D(nn.Layer):
     clamped to the input, as PyTorch does with align_corners=False.
     """
 
+    replayable = True
+
     upsample: Literal["nearest", "bilinear"] = nn.prop(help="How the new cells are filled.")
     kernel_size: tuple[int, int] = nn.prop(
         at_least=1, at_most=MAX_EXTENT, help="The factors for the height and the width."

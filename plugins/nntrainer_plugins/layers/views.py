@@ -33,6 +33,8 @@ class Target:
 class Reshape(PassingLayer):
     """The same values in another shape, in the same channel, height, width order."""
 
+    replayable = True
+
     target_shape: Target = nn.prop(help="One sample's channel:height:width, or -1 to flatten it.")
 
     examples = (nn.Example(target_shape="4:1:6", input_shape="2:3:4"),)
@@ -59,6 +61,8 @@ class Reshape(PassingLayer):
 class Identity(PassingLayer):
     """Output i is input i, for any number of inputs."""
 
+    replayable = True
+
     examples = (nn.Example(input_shape="2:3:4,5"),)
 
     def finalize(self, ctx: nn.InitContext) -> None:
@@ -71,6 +75,8 @@ class MultiOut(nn.Layer):
 
     Any output may be read by several layers, so only files that NNTrainer wrote need this one.
     """
+
+    replayable = True
 
     examples = (nn.Example(outputs=3, input_shape="2:3:4"),)
 

@@ -14,6 +14,8 @@ class Weight(WeightedLayer):
     Weights: one, called `weight_name`, (C, H, W). There is no bias.
     """
 
+    replayable = True
+
     dim: nn.Shape = nn.prop(help="The weight's channel:height:width.")
     weight_name: str = nn.prop(help="What the weight is called.")
     tensor_dtype: Literal["FP32"] = nn.prop(default="FP32", help="Weights are always float32.")

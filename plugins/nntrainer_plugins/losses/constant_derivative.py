@@ -8,6 +8,8 @@ class ConstantDerivative(nn.Loss):
     It reports a loss of 1, and ignores its label. It is for testing the layers in front of it.
     """
 
+    replayable = True
+
     # By design the derivative is not that of the reported loss, so it cannot be checked against it.
     examples = (nn.Example(input_shape="2:3:4", fixed_inputs=[0]),)
 

@@ -53,6 +53,7 @@ class CrossSoftmax(CrossEntropy):
     by the sum of their weights.
     """
 
+    replayable = True
     logits_of = "softmax"
 
     def finalize(self, ctx: nn.InitContext) -> None:
@@ -79,6 +80,7 @@ class CrossSigmoid(CrossEntropy):
     whole term, whichever its label is: it is PyTorch's `weight`, not its `pos_weight`.
     """
 
+    replayable = True
     logits_of = "sigmoid"
 
     def forward(self, ctx: nn.RunContext) -> None:

@@ -10,6 +10,8 @@ class KullbackLeibler(nn.Loss):
     `kl_div(log(x), label, reduction="batchmean")`.
     """
 
+    replayable = True
+
     examples = (nn.Example(input_shape="2:3:5", input_range=(0.1, 1)),)
 
     def finalize(self, ctx: nn.InitContext) -> None:

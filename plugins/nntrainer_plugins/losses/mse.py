@@ -5,6 +5,8 @@ from nntrainer_core import kernels
 class MeanSquaredError(nn.Loss):
     """The mean of (x - label)^2 over all values."""
 
+    replayable = True
+
     def finalize(self, ctx: nn.InitContext) -> None:
         ctx.request_label(ctx.input_shape)
         ctx.declare(independent_samples=True)

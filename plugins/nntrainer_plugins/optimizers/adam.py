@@ -1,5 +1,3 @@
-import math
-
 import nntrainer_core as nn
 from nntrainer_core import kernels
 
@@ -10,6 +8,8 @@ class Adam(nn.Optimizer):
     m = beta1 m + (1 - beta1) g,  v = beta2 v + (1 - beta2) g^2, and at step t
     w -= rate * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(v) + epsilon).
     """
+
+    replayable = True
 
     beta1: float = nn.prop(default=0.9, at_least=0, below=1, help="The decay of m.")
     beta2: float = nn.prop(default=0.999, at_least=0, below=1, help="The decay of v.")
@@ -29,7 +29,7 @@ class Adam(nn.Optimizer):
         ctx.declare(elementwise=True)
 
     def update(self, ctx: nn.UpdateContext) -> None:
-        correction = math.sqrt(1 - self.beta2**ctx.step)
+        correction = (1 - self.beta2**ctx.step) ** 0.5  # a replay follows operators, not math.sqrt
         kernels.adam_update(
             ctx.weight,
             ctx.grad,

@@ -9,6 +9,7 @@ class AdamW(Adam):
     Every trained weight decays, biases too. The layers' weight_decay and bias_decay are skipped.
     """
 
+    replayable = True
     replaces_decay = True
 
     epsilon: float = 1e-8

@@ -5,6 +5,8 @@ from nntrainer_core import kernels
 class Sgd(nn.Optimizer):
     """w -= rate * g. With momentum, v = momentum * v + g takes the place of g."""
 
+    replayable = True
+
     learning_rate: float = 1e-4
     momentum: float = nn.prop(default=0.0, at_least=0, below=1, help="0 keeps no state.")
 

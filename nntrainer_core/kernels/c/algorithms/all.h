@@ -7,6 +7,7 @@
 
 #include "elementwise.h"
 #include "reductions.h"
+#include "extent.h"
 #include "strided.h"
 #include "transpose.h"
 #include "unary.h"

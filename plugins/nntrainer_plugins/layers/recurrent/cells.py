@@ -57,6 +57,8 @@ class RnnCell(Cell):
     Weights: `weight_ih` (F, U), `weight_hh` (U, U), `bias_ih` and `bias_hh` (U).
     """
 
+    replayable = True
+
     examples = (nn.Example(unit=5, dropout_rate=0.3, input_shape="7,5"),)
 
 
@@ -67,6 +69,8 @@ class LstmCell(LstmKind, Cell):
     Weights: `weight_ih` (W, 4U), `weight_hh` (U, 4U), `bias_ih` and `bias_hh` (4U).
     """
 
+    replayable = True
+
     examples = (nn.Example(unit=5, input_shape="7,5,5"),)
 
 
@@ -76,5 +80,7 @@ class GruCell(GruKind, Cell):
     x (B:1:1:F) and h (B:1:1:U) to h'.
     Weights: `weight_ih` (F, 3U), `weight_hh` (U, 3U), `bias_ih` and `bias_hh` (3U).
     """
+
+    replayable = True
 
     examples = (nn.Example(unit=5, input_shape="7,5"),)

@@ -65,6 +65,8 @@ class Rnn(OverSequence):
     Weights: `weight_ih` (F, U), `weight_hh` (U, U), `bias_ih` and `bias_hh` (U).
     """
 
+    replayable = True
+
     examples = (
         nn.Example(unit=5, input_shape="1:4:3"),
         nn.Example(unit=3, bidirectional=True, disable_bias=True, input_shape="1:3:4"),
@@ -80,6 +82,8 @@ class Lstm(LstmKind, OverSequence):
     B:1:T:W to B:1:1:U, or to B:1:T:U with `return_sequences`.
     Weights: `weight_ih` (W, 4U), `weight_hh` (U, 4U), `bias_ih` and `bias_hh` (4U).
     """
+
+    replayable = True
 
     max_timestep: int | None = nn.prop(
         default=None, at_least=1, help="At most T. It changes nothing: every step is run."
@@ -127,6 +131,8 @@ class Gru(GruKind, OverSequence):
     B:1:T:F to B:1:1:U, or to B:1:T:U with `return_sequences`.
     Weights: `weight_ih` (F, 3U), `weight_hh` (U, 3U), `bias_ih` and `bias_hh` (3U).
     """
+
+    replayable = True
 
     examples = (
         nn.Example(unit=5, bidirectional=True, return_sequences=True, input_shape="1:4:3"),

@@ -16,6 +16,8 @@ class ZoneoutLstmCell(LstmKind):
     also `hidden_state_zoneout_mask` and `cell_state_zoneout_mask` (max_timestep B, U).
     """
 
+    replayable = True
+
     hidden_state_zoneout_rate: float = nn.prop(
         default=0.0, at_least=0, at_most=1, help="The chance that a unit keeps its old h."
     )
