@@ -409,3 +409,15 @@ class NaiveSoftplusLoss(nn.Loss):
 
     def calc_derivative(self, ctx):
         ctx.input_grad = 1 / (1 + np.exp(-ctx.input))
+
+
+class NumPyInAReplay(nn.Layer):
+    caught_by = "replays", "when replayed"
+    replayable = True
+
+    def forward(self, ctx):
+        nn.kernels.scale(ctx.input, 2.0, ctx.output)
+        ctx.output += 1
+
+    def calc_derivative(self, ctx):
+        nn.kernels.scale(ctx.output_grad, 2.0, ctx.input_grad)

@@ -15,6 +15,17 @@ class Ascends(nn.Optimizer):
         ctx.weight += ctx.rate * ctx.grad
 
 
+class NormInAReplay(nn.Optimizer):
+    caught_by = "replays", "when replayed"
+    replayable = True
+
+    def finalize(self, ctx):
+        ctx.declare(elementwise=True)
+
+    def update(self, ctx):
+        nn.kernels.axpy(-ctx.rate / float(np.linalg.norm(ctx.grad)), ctx.grad, ctx.weight)
+
+
 class DividesZeroByZero(nn.Optimizer):
     caught_by = "descends", "is not finite"
 

@@ -18,7 +18,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, weights: bool) -> No
         "--threads", metavar="N", type=count, help="by default, the cores that the process may use"
     )
     parser.add_argument(
-        "--accumulate-steps", metavar="N", type=count, help="update once for N batches"
+        "--accumulate-steps", metavar="N", type=count, help="in training, update once for N batches"
     )
     if weights:
         parser.add_argument("--weights", metavar="FILE", type=path, help="load weights from FILE")

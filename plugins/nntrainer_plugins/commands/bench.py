@@ -13,6 +13,7 @@ import numpy as np
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.commands.arguments import add_model_arguments, count, load_model, seconds
+from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.wording import counted, plan_summary, plan_totals
 
 WARM_UP_STEPS = 2
@@ -27,6 +28,7 @@ class Bench(nn.Command):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_model_arguments(parser, weights=False)
+        add_profile_arguments(parser)
         length = parser.add_mutually_exclusive_group()
         length.add_argument(
             "--seconds",
@@ -37,6 +39,7 @@ class Bench(nn.Command):
         )
         length.add_argument("--steps", metavar="N", type=count, help="time exactly N steps")
 
+    @profiled
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         model = load_model(args)
         plan = model.plan()
@@ -55,6 +58,9 @@ class Bench(nn.Command):
             times.append(time.perf_counter() - start)
             spent += times[-1]
         end_mib, peak_mib = _status_mib("VmRSS"), _peak_mib()
+        # Further steps, so that the figures above do not include the profiler.
+        for _ in times if start_profile(args, model) else ():
+            model.train_step(inputs, labels)
 
         ordered, middle = sorted(times), len(times) // 2
         step_ms = 1e3 * (ordered[middle] + ordered[~middle]) / 2

@@ -14,6 +14,7 @@ from nntrainer_plugins.commands.arguments import (
     path,
     warn_if_untrained,
 )
+from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.sample_files import common_count, open_one_for_each
 from nntrainer_plugins.commands.wording import counted, score_text
 
@@ -26,6 +27,7 @@ class Evaluate(nn.Command):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_model_arguments(parser, weights=True)
+        add_profile_arguments(parser)
         data = parser.add_mutually_exclusive_group()
         data.add_argument("--on", choices=["train", "valid", "test"], help="one of its data sets")
         data.add_argument(
@@ -39,6 +41,7 @@ class Evaluate(nn.Command):
             "--labels", metavar="FILE", type=path, nargs="+", help="the labels of --inputs"
         )
 
+    @profiled
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         if bool(args.inputs) != bool(args.labels):
             raise nn.Error("--inputs and --labels need each other")
@@ -49,6 +52,7 @@ class Evaluate(nn.Command):
         else:
             name = _data_set(args, model.description)
             data = model.description.data_sets[name]
+        start_profile(args, model)
         score = model.evaluate(data)
         warn_if_untrained(args, model)
         self.say(f"{name}: {score_text(score)}, {counted(score.samples, 'sample')}")

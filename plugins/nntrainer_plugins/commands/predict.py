@@ -17,6 +17,7 @@ from nntrainer_plugins.commands.arguments import (
     path,
     warn_if_untrained,
 )
+from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.sample_files import (
     SampleFile,
     common_count,
@@ -36,6 +37,7 @@ class Predict(nn.Command):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_model_arguments(parser, weights=True)
+        add_profile_arguments(parser)
         parser.add_argument(
             "inputs",
             metavar="INPUT",
@@ -53,6 +55,7 @@ class Predict(nn.Command):
             help="write the values to FILE.npy instead; give it once for each output",
         )
 
+    @profiled
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         model = load_model(args, optimizer=None, train_set=None, valid_set=None, test_set=None)
         if args.output:
@@ -67,6 +70,7 @@ class Predict(nn.Command):
             if not samples:
                 raise nn.Error(f"{args.inputs[0]} holds no samples")
             warn_if_untrained(args, model)
+            start_profile(args, model)
             batches = _batches(model, groups, samples)
             if args.output:
                 _write(args.output, batches, samples)

@@ -15,6 +15,7 @@ from nntrainer_plugins.commands.arguments import (
     load_model,
     path,
 )
+from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.progress import progress_report
 from nntrainer_plugins.commands.wording import counted, plan_summary, plan_totals, score_text
 
@@ -28,6 +29,7 @@ class Train(nn.Command):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_model_arguments(parser, weights=True)
+        add_profile_arguments(parser)
         parser.add_argument(
             "--epochs", metavar="N", type=count, help="the total, counting those already done"
         )
@@ -36,6 +38,7 @@ class Train(nn.Command):
             "-o", "--output", metavar="FILE", type=path, help="save to FILE after each epoch"
         )
 
+    @profiled
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         if args.output:
             if not holds_weights(args.output):
@@ -48,7 +51,10 @@ class Train(nn.Command):
         if model.iteration:
             self.say(f"Going on after epoch {model.epoch}, step {model.iteration:,}")
 
+        start_profile(args, model)
         history = model.fit(callbacks=[_Saver(args.output), progress_report()])
+        if skipped := model.skipped_updates:
+            self.say(f"Skipped {counted(sum(skipped.values()), 'update')} of single layers so far")
         if history.test:
             self.say(f"Test: {score_text(history.test)}, {counted(history.test.samples, 'sample')}")
         if args.output and not history:
@@ -59,6 +65,7 @@ class Train(nn.Command):
         return {
             "epoch": model.epoch,
             "iteration": model.iteration,
+            "skipped_updates": skipped,
             "loss": history[-1].loss if history else None,
             "history": [asdict(result) for result in history],
             "test": asdict(history.test) if history.test else None,

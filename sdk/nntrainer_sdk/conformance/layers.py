@@ -1,10 +1,12 @@
 """All the checks of layers, and of losses."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_sdk.conformance import replay
 from nntrainer_sdk.conformance.checks import Broken, Checks, Skipped, compare, require_finite
 from nntrainer_sdk.conformance.common import COMMON
 from nntrainer_sdk.conformance.layer_indices import INDICES
@@ -16,6 +18,7 @@ from nntrainer_sdk.conformance.layer_rig import (
     TRAINING,
     Data,
     LayerRig,
+    Setting,
     Tap,
     per_sample,
 )
@@ -69,6 +72,27 @@ def learns(rig: LayerRig) -> None:
         raise Broken(f"after {_STEPS} steps the loss is {learned:.6g}; with no updates, {idle:.6g}")
 
 
+@LAYER_CHECKS.add(replay.USUAL_CAUSE, when=lambda rig: getattr(rig.case.cls, "replayable", False))
+def replays(rig: LayerRig) -> None:
+    """Declared replayable, it gives the same bits when its first kernel calls stand in for it."""
+
+    def drive(model: nn.Model) -> dict[str, nn.Array]:
+        found = {}
+        for step in range(1, 4):
+            data = rig.data(seed=step)
+            found[f"the loss of step {step}"] = np.array(
+                [model.train_step(data.inputs, data.labels)]
+            )
+            predicted = model.predict(data.inputs)
+            for i, y in enumerate(predicted if isinstance(predicted, list) else [predicted]):
+                found[f"prediction {i} after step {step}"] = y
+        return found | dict(model.weights)
+
+    for setting in rig.settings():
+        if setting.mode == "training":
+            replay.require_same_when_replayed(partial(_real_model, rig, 0.001, setting), drive)
+
+
 LOSS_CHECKS = Checks[LayerRig](*LAYER_CHECKS)
 
 
@@ -101,10 +125,10 @@ def extreme_inputs(rig: LayerRig) -> None:
         require_finite(rig.run(TRAINING, extreme), situation)
 
 
-def _real_model(rig: LayerRig, rate: float) -> nn.Model:
+def _real_model(rig: LayerRig, rate: float, setting: Setting = TRAINING) -> nn.Model:
     """With the default planner, a real loss and a real optimizer."""
     app = rig.case.app
-    layers = rig.layers(TRAINING)
+    layers = rig.layers(setting)
     for i in range(0 if rig.is_loss else rig.output_count):
         layers.append(app.create(nn.Loss, "nntrainer-core:mse", input_layers=f"{SUBJECT}({i})"))
     optimizer = app.create(nn.Optimizer, "nntrainer-core:adam", learning_rate=rate)

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 import nntrainer_core as nn
-from nntrainer_sdk.conformance import memory
+from nntrainer_sdk.conformance import memory, replay
 from nntrainer_sdk.conformance.checks import Broken, Checks, Values, compare, require_finite
 from nntrainer_sdk.conformance.common import COMMON, Rig, fingerprint, require_unchanged
 
@@ -71,6 +71,11 @@ class OptimizerRig(Rig):
 
     def model(self, pieces: Sequence[int] = ()) -> nn.Model:
         return self.filled(pieces, self.case.make(), None)
+
+    def scheduled(self, scheduler: nn.Scheduler) -> nn.Model:
+        rates = ("learning_rate", "decay_rate", "decay_steps")
+        kept = {key: value for key, value in self.case.properties.items() if key not in rates}
+        return self.filled((), cast(nn.Optimizer, self.case.cls(**kept)), scheduler)
 
     def weights(self, model: nn.Model) -> Values:
         return {f"the weight '{name.partition('/')[2]}'": w for name, w in model.weights.items()}
@@ -140,9 +145,7 @@ def follows_the_rate(rig: OptimizerRig) -> None:
         def rate(self, iteration: int) -> float:
             return 0.0
 
-    properties = rig.case.properties.items()
-    kept = {k: v for k, v in properties if k not in ("learning_rate", "decay_rate", "decay_steps")}
-    model = rig.filled((), cast(nn.Optimizer, rig.case.cls(**kept)), Halt())
+    model = rig.scheduled(Halt())
     before = rig.weights(model)
     compare(rig.train(model, 3), before, "at a rate of 0")
 
@@ -224,6 +227,24 @@ def ignores_zeros(rig: OptimizerRig) -> None:
         return compare(idle_values(), before, f"where the gradient of step {model.iteration} is 0")
 
     rig.train(model := rig.model(), watcher=watcher)
+
+
+@OPTIMIZER_CHECKS.add(
+    replay.USUAL_CAUSE, when=lambda rig: getattr(rig.case.cls, "replayable", False)
+)
+def replays(rig: OptimizerRig) -> None:
+    """Declared replayable, it gives the same bits when its first kernel calls stand in for it."""
+
+    class Falling(nn.Scheduler):
+        def rate(self, iteration: int) -> float:
+            return 0.01 / (1 + iteration)
+
+    def drive(model: nn.Model) -> Values:
+        for _ in range(_STEPS):
+            model.train_step(_X, _X)
+        return rig.weights(model)
+
+    replay.require_same_when_replayed(lambda: rig.scheduled(Falling()), drive)
 
 
 SCHEDULER_CHECKS = Checks[Rig](*COMMON)
