@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,8 +41,7 @@ class Batch:
         """Copy samples, stacked along their first axis, into input `index` from `row` on."""
         samples = input_samples(values, self._input_ports[index])
         target = self.inputs[index][row : row + len(samples)]
-        with np.errstate(over="ignore"):
-            target[...] = samples.reshape(target.shape)
+        _convert(samples, target)
 
     def set_label(self, values: ArrayLike, index: int = 0, *, row: int = 0) -> None:
         """As `set_input`. Class numbers become one-hot along the width."""
@@ -48,24 +49,24 @@ class Batch:
         samples = label_samples(values, port)
         target = self.labels[index][row : row + len(samples)]
         if samples.size == target.size:
-            with np.errstate(over="ignore", invalid="ignore"):
-                target[...] = samples.reshape(target.shape)
+            _convert(samples, target)
             if target.dtype.kind != "f":
                 bad = target != samples.reshape(target.shape)
                 self._refuse_any(bad, samples, row, port, f"a whole number that fits {port.dtype}")
             return
         classes = port.shape.width
-        valid = (samples >= 0) & (samples < classes)
-        if samples.dtype.kind == "f":
-            valid &= samples == np.floor(samples)
-        self._refuse_any(~valid, samples, row, port, f"a class number from 0 to {classes - 1}")
+        if samples.dtype.kind == "f" or not _within(samples, 0, classes - 1):
+            valid = (samples >= 0) & (samples < classes)
+            if samples.dtype.kind == "f":
+                valid &= samples == np.floor(samples)
+            self._refuse_any(~valid, samples, row, port, f"a class number from 0 to {classes - 1}")
         target.fill(0)
         target.reshape(-1, classes)[np.arange(samples.size), samples.ravel().astype(np.intp)] = 1
 
     def check_labels(self, count: int) -> None:
         """Refuse the first `count` samples if a label is outside the bounds that its loss gave."""
         for port, labels in zip(self._label_ports, self.labels, strict=True):
-            if port.bounds is not None:
+            if port.bounds is not None and not _within(labels[:count], *port.bounds):
                 (low, high), values = port.bounds, labels[:count]
                 outside = ~((values >= low) & (values <= high))
                 self._refuse_any(outside, values, 0, port, f"a value from {low} to {high}")
@@ -147,6 +148,20 @@ def per_port(data: Any, ports: Sequence[Port], what: str, samples: int = 1) -> l
     return list(data)
 
 
+def _convert(samples: Array, target: Array) -> None:
+    """What does not fit is found afterwards, so NumPy need not warn of it."""
+    with nullcontext() if samples.dtype == target.dtype else np.errstate(all="ignore"):
+        target[...] = samples.reshape(target.shape)
+
+
+def _within(values: Array, low: float, high: float) -> bool:
+    """Quicker than comparing each. These two find a NaN, if there is one."""
+    return (
+        not values.size
+        or low <= values.item(values.argmin()) <= values.item(values.argmax()) <= high
+    )
+
+
 def _numbers(values: ArrayLike, port: Port) -> Array:
     try:
         array = np.asarray(values)
@@ -157,8 +172,9 @@ def _numbers(values: ArrayLike, port: Port) -> Array:
     return array
 
 
-def _squeezed(shape: Sequence[int]) -> list[int]:
-    return [length for length in shape if length != 1]
+@lru_cache(maxsize=256)
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(length for length in shape if length != 1)
 
 
 def _misfit(what: str, samples: Array, port: Port, alternative: str) -> str:

@@ -76,7 +76,7 @@ class Program:
         self._tasks = [
             task
             for index, step in enumerate(steps)
-            if index not in route.lifetimes.skipped
+            if index not in route.lifetimes.skipped and self._binding.samples_of(step)
             for task in self._tasks_of(index, step)
         ]
         self._replayer = Replayer(self._tasks)
@@ -161,7 +161,7 @@ class Program:
 
     def _plugin(self, step: Step) -> Layer | Optimizer:
         if step.operation == "update":
-            return self._binding.arena.plan.optimizers[step.reads["weight", 0]].optimizer
+            return self._binding.arena.plan.optimizers[step.reads["weight", 0].original].optimizer
         return self._route.network.nodes[step.node].layer
 
     def _arrays(self, slots: Mapping[tuple[str, int | str], Tensor], kind: str) -> list[Array]:

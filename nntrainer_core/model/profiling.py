@@ -170,8 +170,15 @@ class Profiler:
 
 def _flops(view: StepView) -> int:
     step = view.step
-    passes = len({"output", "loss", "grad", "input_grad"} & {kind for kind, _ in step.writes})
     if step.operation not in ("forward", "gradient", "derivative", "backward"):
         return 0
-    declared = view.plan.routes[view.mode].network.nodes[step.node].contract.declarations.flops
-    return passes * declared * view.samples // view.plan.batch_size
+    contract = view.plan.routes[view.mode].network.nodes[step.node].contract
+    batch, kinds = step.batch or range(view.samples), {kind for kind, _ in step.writes}
+    passes = len(kinds & {"output", "loss", "grad", "input_grad"})
+    flops = passes * contract.declarations.flops * (min(batch.stop, view.samples) - batch.start)
+    if step.operation == "gradient" and (in_parts := contract.declarations.gradient_parts):
+        # The arithmetic belongs to these weights, and not to a bias that is left over.
+        sizes = {("grad", name): contract.weights[name].tensor.size for name in in_parts}
+        written = sum(step.writes[role].size for role in sizes if role in step.writes)
+        flops = flops * written // sum(sizes.values())
+    return flops // view.plan.batch_size

@@ -204,14 +204,10 @@ class Runtime:
         self.clock.updates = updates = self.updates
         if self._scheduler is None:
             return
-        try:
+        with calling(self._scheduler, "rate"):
             self.clock.rate = rate = float(self._scheduler.rate(updates))
             if not 0 <= rate < math.inf:
                 raise Error(f"the rate at iteration {updates} is {rate}")
-        except Exception:
-            # Entered only now, to keep its cost out of the steps that succeed.
-            with calling(self._scheduler, "rate"):
-                raise
 
     def _run(self, program: Program) -> None:
         try:
