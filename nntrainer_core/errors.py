@@ -42,7 +42,8 @@ class Error(Exception):
         return f"{where}: {self.cause}" if where else self.cause
 
 
-class located:  # noqa: N801 (used as a function is; a generator would cost five times as much)
+# This and `calling` are classes because they are entered at every step, and generators cost more.
+class located:
     """Point every `Error` that has no place yet at `place`, and at `key` if it names none."""
 
     __slots__ = ("_key", "_place")

@@ -16,6 +16,7 @@ from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIALS = [ROOT / "docs" / "python.md", *sorted((ROOT / "docs" / "plugins").glob("*.md"))]
+TUTORIALS += [ROOT / "docs" / "profiling.md", ROOT / "docs" / "updates.md"]
 
 
 def name(page):

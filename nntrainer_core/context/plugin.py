@@ -131,7 +131,7 @@ def misspelt_methods(cls: type) -> dict[str, str]:
     return found
 
 
-class calling:  # noqa: N801 (as `located`)
+class calling:
     """Turn whatever a plugin's method raises into an `Error` that names its place."""
 
     __slots__ = ("_method", "_plugin")

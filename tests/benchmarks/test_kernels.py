@@ -73,7 +73,8 @@ def test_convolution(benchmark, name, phase):
 
 
 @pytest.mark.parametrize(
-    "name", ["add", "batch_norm_statistics", "max_pool_forward", "adam_update", "random_normal"]
+    "name",
+    ["add", "batch_norm_statistics", "max_pool_forward", "adam_update", "random_normal", "extent"],
 )
 def test_streaming(benchmark, name):
     x, y, z, squares = (normal(64, 32, 32, 64) for _ in range(4))
@@ -85,6 +86,7 @@ def test_streaming(benchmark, name):
         "batch_norm_statistics": (1, lines, normal(64), normal(64), scratch),
         "max_pool_forward": (1.25, x, pooled, None, Window((2, 2), (2, 2))),
         "adam_update": (7, x, y, z, squares, 1e-3, 0.9, 0.999, 1e-7),
+        "extent": (1, x, normal(1)),
         "random_normal": (1, x, 1.0, 0),
     }[name]
     measure(benchmark, "GB/s", passes * x.nbytes, getattr(kernels, name), *arguments)

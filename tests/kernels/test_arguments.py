@@ -32,6 +32,7 @@ def good_calls():
         "axpy": ([2.0, f(6), f(6)], "y"),
         "moving_average": ([f(6), f(6), 0.9], "moving"),
         "sum_squares": ([f(6), f(1)], "out"),
+        "extent": ([f(6), f(1)], "out"),
         "normalize_range": ([f(6), f(6)], "out"),
         "standardize": ([f(2, 3), f(2, 3), 1.0], "out"),
         "transpose": ([f(2, 3, 4), f(2, 4, 3)], "out"),
