@@ -21,10 +21,10 @@ FIRST_CLASSES, NEW_CLASSES = (0, 1, 4, 5, 8), (2, 3, 6, 7, 9)
 SETTINGS: list[dict[str, Any]] = [{}] + [
     {"dynamic_mode": mode, "dynamic_reduction": reduction, "dynamic_threshold": threshold}
     for mode, reduction, thresholds in (
-        ("derivative", "norm", (1e-6, 1e-5, 1e-4)),
-        ("derivative", "max", (1e-4, 1e-3)),
-        ("gradient", "norm", (1e-3, 1e-2)),
-        ("gradient", "max", (1e-2, 1e-1)),
+        ("derivative", "norm", (3e-6, 1e-5, 3e-5)),
+        ("derivative", "max", (3e-5, 1e-4)),
+        ("gradient", "norm", (3e-3, 1e-2)),
+        ("gradient", "max", (3e-2, 1e-1)),
     )
     for threshold in thresholds
 ]

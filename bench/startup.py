@@ -8,7 +8,6 @@ import argparse
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from statistics import median
@@ -27,11 +26,11 @@ peer.torch_step(peer.read(pathlib.Path(path)), "torch", threads)[0]()
 """
 
 
-def seconds(python: str, code: str, model: Path, threads: int, bytecode: str) -> float:
+def seconds(python: str, code: str, model: Path, threads: int) -> float:
     """The child reads the clock itself, so that its exit does not count."""
     script = f"path, threads = {str(model)!r}, {threads}\n{code}\nimport time; print(time.time())"
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    environment |= {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONPATH": str(HERE)}
+    environment |= {"PYTHONPATH": str(HERE)}
     start = time.time()
     return float(subprocess.check_output([python, "-c", script], env=environment)) - start
 
@@ -46,11 +45,10 @@ def main() -> None:
 
     model = HERE / "models" / f"{args.model}.ini"
     contenders = (sys.executable, OURS), (args.peer_python, THEIRS)
-    with tempfile.TemporaryDirectory() as bytecode:
-        rounds = [
-            [seconds(python, code, model, args.threads, bytecode) for python, code in contenders]
-            for _ in range(args.rounds + 1)
-        ]
+    rounds = [
+        [seconds(python, code, model, args.threads) for python, code in contenders]
+        for _ in range(args.rounds + 1)
+    ]
     ours, theirs = map(median, zip(*rounds[1:], strict=True))
     print(f"{args.model}: {ours:.3f} s here, {theirs:.3f} s in PyTorch, ratio {ours / theirs:.3f}")
 

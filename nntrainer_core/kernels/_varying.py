@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Formula:
@@ -36,7 +38,7 @@ def _traced(function: Callable[..., Any], *, reflected: bool = False) -> Callabl
         operands = (*others, self) if reflected else (self, *others)
         if not all(type(other) in (int, float, Varying) for other in others):
             return function(*map(_frozen, operands))
-        varying = [each if type(each) is Varying else self.constant(each) for each in operands]
+        varying = [self.lifted(each) for each in operands]
         formulas = [each.formula for each in varying]
         formula = self.formulas.of((function, *formulas), function, *formulas)
         value = function(*(each.value for each in varying))
@@ -70,7 +72,9 @@ class Varying:
     ) -> None:
         self.value, self.formula, self.formulas, self.spoil = value, formula, formulas, spoil
 
-    def constant(self, value: float) -> "Varying":
+    def lifted(self, value: Any) -> "Varying":
+        if type(value) is Varying:
+            return value
         formula = self.formulas.of(repr(value), lambda: value)
         return Varying(value, formula, self.formulas, self.spoil)
 
@@ -83,8 +87,6 @@ class Varying:
         return getattr(_frozen(self), name)
 
     def __array__(self, *_: object, **__: object) -> Any:
-        import numpy as np
-
         return np.asarray(_frozen(self))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:

@@ -104,6 +104,9 @@ class Program:
                     "saved until weights are loaded into it."
                 )
             raise
+        # A training step is over only once its caller has counted it.
+        if (profiler := self._binding.clock.profiler) and self.outputs:
+            profiler.report()
 
     def rehearse(self, fault: str) -> None:
         """Refuse the batch if it would make a gradient NaN or infinite, and change nothing.

@@ -20,6 +20,7 @@ from nntrainer_core.model import files, training
 from nntrainer_core.model.compiling import compile_plan
 from nntrainer_core.model.describing import as_producer, describe
 from nntrainer_core.model.feeding import feed_one_batch, open_feed
+from nntrainer_core.model.one_batch import predict_one_batch
 from nntrainer_core.model.profiling import Profile, Profiler
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.scoring import Score, predictions, score
@@ -202,9 +203,10 @@ class Model:
         """The outputs for any number of samples: an array, or a list if the model has several."""
         runtime = self._runtime
         with runtime.entered():
-            producer = as_producer(runtime.app, x, None, "data", labelled=False)
-            with open_feed(runtime, producer, "predict") as feed:
-                results = predictions(runtime, feed)
+            if (results := predict_one_batch(runtime, x)) is None:
+                producer = as_producer(runtime.app, x, None, "data", labelled=False)
+                with open_feed(runtime, producer, "predict") as feed:
+                    results = predictions(runtime, feed)
         return results[0] if len(results) == 1 else results
 
     def set_trainable(self, pattern: str, trainable: bool) -> None:

@@ -190,8 +190,6 @@ class Runtime:
         while True:
             with self.clock.timed("", "data", mode):
                 batch = next(batches, None)
-            if self.clock.profiler:
-                self.clock.profiler.report()
             if batch is None:
                 return
             yield batch

@@ -60,7 +60,8 @@ def start_profile(args: argparse.Namespace, model: nn.Model) -> bool:
 
 def _table(profile: nn.Profile) -> list[str]:
     """The most time first. A plugin's own events are in brackets, since their step has them too."""
-    total_ms, cells = profile.total_ms, [(*_HEADS, "live")]
+    total_ms = profile.total_ms
+    cells: list[tuple[str, ...]] = [(*_HEADS, "live")]
     for row in sorted(profile.rows, key=lambda row: -row.total_ms):
         names = row.mode, row.layer or "-", f"({row.phase})" if row.nested else row.phase
         totals = f"{row.calls:,}", f"{row.total_ms:.2f}", f"{row.total_ms / (total_ms or 1):.1%}"

@@ -230,3 +230,13 @@ def test_a_pair_is_taken_wherever_data_is():
     x, y = small_data(3)  # as many samples as classes, so [y] could be one row of labels
     model = small_classifier(valid_set=(x, y))
     assert model.fit((x, y))[0].validation == model.evaluate([x, y]) == model.evaluate([x], [y])
+
+
+@pytest.mark.parametrize("shape", ["3", "2:3", "2:1:3", "1", "2:2:1"])
+def test_one_batch_in_an_array_is_predicted_as_it_is_from_a_producer(shape):
+    model = nn.Model([nn.layer("negative", input_shape=shape)], batch_size=4)
+    x = np.random.default_rng(0).standard_normal((3, *model.inputs[0].shape.sample))
+    quick, general = model.predict(x), model.predict(nn.producer("arrays", x=x))
+    model.predict(2 * x)  # which must not write into an earlier result
+    np.testing.assert_array_equal(quick, general, strict=True)
+    assert quick.flags.c_contiguous

@@ -1,0 +1,32 @@
+"""Prediction for one batch in one array. A producer would cost more than a small model does."""
+
+from typing import Any
+
+import numpy as np
+
+from nntrainer_core.context import Array, Batch
+from nntrainer_core.errors import Error
+from nntrainer_core.model.runtime import Runtime
+
+
+def predict_one_batch(runtime: Runtime, x: Any) -> list[Array] | None:
+    """None leaves x to the general way, which also words what is wrong with it."""
+    plan = runtime.plan
+    if type(x) is not np.ndarray or not x.ndim or not 0 < len(x) <= plan.batch_size:
+        return None
+    if len(plan.ports.inputs) != 1 or runtime.clock.profiler:
+        return None
+    program = runtime.program("predict", len(x))
+    try:
+        Batch([(plan.ports.inputs[0], program.inputs[0])], (), range(len(x))).set_input(x)
+    except Error:
+        return None
+    program.run(runtime.watcher)
+    return [_without_leading_ones(output.copy()) for output in program.outputs]
+
+
+def _without_leading_ones(batch: Array) -> Array:
+    """Each sample loses the axes of length 1 in front of its last."""
+    while batch.ndim > 2 and batch.shape[1] == 1:
+        batch = batch[:, 0]
+    return batch
