@@ -183,6 +183,7 @@ def test_wrong_types_and_layouts(call):
 
 # The axes that are summed away, and so may have any length.
 FREE_AXES = {"sum_squares": [0], "column_sums": [0], "batch_norm_statistics": [0, 2]}
+FREE_AXES["extent"] = [0]
 
 
 def test_arrays_that_are_too_short(call):

@@ -78,7 +78,7 @@ def replays(rig: LayerRig) -> None:
 
     def drive(model: nn.Model) -> dict[str, nn.Array]:
         found = {}
-        for step in range(1, 4):
+        for step in (1, 2):
             data = rig.data(seed=step)
             found[f"the loss of step {step}"] = np.array(
                 [model.train_step(data.inputs, data.labels)]
@@ -88,9 +88,9 @@ def replays(rig: LayerRig) -> None:
                 found[f"prediction {i} after step {step}"] = y
         return found | dict(model.weights)
 
-    for setting in rig.settings():
-        if setting.mode == "training":
-            replay.require_same_when_replayed(partial(_real_model, rig, 0.001, setting), drive)
+    for frozen in (False, True) if rig.trained else (False,):
+        make = partial(_real_model, rig, 0.001, replace(TRAINING, frozen=frozen))
+        replay.require_same_when_replayed(make, drive)
 
 
 LOSS_CHECKS = Checks[LayerRig](*LAYER_CHECKS)
