@@ -1,7 +1,6 @@
 """The one exception that users see, and the places that it can point to."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 
@@ -43,16 +42,22 @@ class Error(Exception):
         return f"{where}: {self.cause}" if where else self.cause
 
 
-@contextmanager
-def located(place: Place | None, key: str | None = None) -> Iterator[None]:
+# This and `calling` are classes because they are entered at every step, and generators cost more.
+class located:
     """Point every `Error` that has no place yet at `place`, and at `key` if it names none."""
-    try:
-        yield
-    except Error as error:
-        if error.place is None:
-            error.place = place
-            error.key = error.key or key
-        raise
+
+    __slots__ = ("_key", "_place")
+
+    def __init__(self, place: Place | None, key: str | None = None) -> None:
+        self._place, self._key = place, key
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Error) and error.place is None:
+            error.place = self._place
+            error.key = error.key or self._key
 
 
 def suggestion(found: str, known: Iterable[str], *, otherwise: str = "") -> str:

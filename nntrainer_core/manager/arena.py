@@ -57,6 +57,11 @@ class Arena:
         array = self.stored(tensor, mode, samples)
         return array.transpose(np.argsort(tensor.order)) if tensor.order else array
 
+    def settle(self) -> None:
+        """After a step that was stopped."""
+        if self.swap:
+            self.swap.settle()
+
     def initialize(self, tensor: Tensor, seed: int) -> None:
         """Give a persistent tensor its first values, which depend on the seed and its name."""
         assert tensor.initializer is not None

@@ -64,7 +64,7 @@ def evaluation(runtime: Runtime, feed: Feed, class_names: Sequence[str] | None =
 def predictions(runtime: Runtime, feed: Feed) -> list[Array]:
     """A copy of each output for all the samples, without its leading axes of length 1."""
     parts: list[list[Array]] = [[] for _ in runtime.plan.ports.outputs]
-    for program in feed.batches():
+    for program in runtime.waiting_for(feed.batches(), "predict"):
         program.run(runtime.watcher)
         for collected, output in zip(parts, program.outputs, strict=True):
             collected.append(output.copy())
@@ -132,7 +132,7 @@ def _run(
     by_peak = _Tally(width, pairs=pairs) if comparable and width > 1 else None
     by_side = _Tally(2, pairs=pairs and width == 1) if comparable else None
     loss, samples, rows = 0.0, 0, max(_VALUES_AT_ONCE // width, 1)
-    for program in feed.batches(epoch):
+    for program in runtime.waiting_for(feed.batches(epoch), "evaluate"):
         program.run(runtime.watcher)
         loss += program.loss * program.samples
         samples += program.samples
