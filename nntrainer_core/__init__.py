@@ -43,7 +43,7 @@ from nntrainer_core.context import (
     set_place,
 )
 from nntrainer_core.errors import Error, Place, located, suggestion
-from nntrainer_core.graph import Description, Graph, Node, Settings, walk_shapes
+from nntrainer_core.graph import Description, Graph, Node, Settings, size_text, walk_shapes
 from nntrainer_core.manager import Plan, StepView
 from nntrainer_core.model import (
     Confusion,
@@ -65,7 +65,6 @@ from nntrainer_core.model import (
     counted,
     plan_summary,
     plan_tables,
-    size_text,
 )
 from nntrainer_core.planner import Buffer, Planner, height_bytes, lower_bound_bytes
 from nntrainer_core.tensor import InitializerName, Shape, Tensor, TensorKind

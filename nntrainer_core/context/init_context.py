@@ -35,6 +35,7 @@ class InitContext:
     needs_derivative  whether `calc_derivative` will be asked for
     outputs_used      how many outputs other layers read, counting up to the highest
     threads           for `nn.kernels`
+    lean              memory is short: if less scratch can give the same bits, ask for less
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class InitContext:
         needs_derivative: bool,
         outputs_used: int,
         threads: int,
+        lean: bool = False,
     ) -> None:
         self.name = name
         self.input_shapes = tuple(input_shapes)
@@ -53,6 +55,7 @@ class InitContext:
         self.needs_derivative = needs_derivative
         self.outputs_used = outputs_used
         self.threads = threads
+        self.lean = lean
         self.contract = Contract()
 
     @property

@@ -51,27 +51,28 @@ class Network:
     def shape(self, source: Connection) -> Shape:
         return self.nodes[source.node].contract.output_shapes[source.output]
 
-    def flops(self, step: Step) -> float:
-        """The arithmetic that a step's layer has declared, for its share of the batch."""
+    def flops(self, step: Step, samples: int | None = None) -> int:
+        """The arithmetic that a step's layer has declared, for its share of a batch."""
         if step.operation not in PHASES:
-            return 0.0
+            return 0
         final = self.nodes[step.node]
-        share = len(step.batch) / final.input_shapes[0].batch if step.batch else 1.0
-        declared = final.contract.declarations
-        if step.operation == "backward":
-            share *= bool(final.trained) + any(final.needs_input_grads)
-        elif step.part:
-            (name,) = (str(key) for kind, key in step.writes if kind == "grad")
-            share *= len(step.part) / final.contract.weights[name].tensor.stored_shape[0]
-        elif step.operation == "gradient" and any(
-            ("grad", name) not in step.writes
-            for name in {*declared.gradient_parts} & {*final.trained}
-        ):
-            share = 0.0  # the parts have done the work
-        return declared.flops * share
+        contract, planned = final.contract, final.input_shapes[0].batch
+        batch, kinds = step.batch or range(planned), {kind for kind, _ in step.writes}
+        passes = len(kinds & {"output", "loss", "grad", "input_grad"})
+        flops = (
+            passes * contract.declarations.flops * len(batch[: (samples or planned) - batch.start])
+        )
+        if step.operation == "gradient" and (in_parts := contract.declarations.gradient_parts):
+            # The arithmetic belongs to these weights, and not to a bias that is left over.
+            sizes = {("grad", name): contract.weights[name].tensor.size for name in in_parts}
+            written = sum(step.writes[role].size for role in sizes if role in step.writes)
+            flops = flops * written // sum(sizes.values())
+        return flops // planned
 
 
-def finalize(graph: Graph, *, batch_size: int, training: bool, threads: int) -> Network:
+def finalize(
+    graph: Graph, *, batch_size: int, training: bool, threads: int, lean: bool = False
+) -> Network:
     network = Network(graph, {})
     losses = [node.name for node in graph.nodes if node.is_loss]
     reaches_loss = graph.ancestors(losses) if training else set()
@@ -93,6 +94,7 @@ def finalize(graph: Graph, *, batch_size: int, training: bool, threads: int) -> 
                 needs_derivative=any(needs),
                 outputs_used=outputs_used,
                 threads=threads,
+                lean=lean,
             )
             layer = copy.copy(node.layer)
             with calling(layer, "finalize"):

@@ -59,13 +59,13 @@ def find_lifetimes(schedule: Schedule, *, aliasing: bool) -> Lifetimes:
     return Lifetimes(tuple(buffers), buffer_of, frozenset(skipped))
 
 
-def live_bytes(buffers: Sequence[Buffer]) -> Array:
-    """For each step, and one more."""
+def live_bytes(buffers: Sequence[Buffer], steps: int) -> Array:
+    """For each step."""
     sizes, starts, ends = np.array([each[1:] for each in buffers], np.int64).reshape(-1, 3).T
-    change = np.zeros(ends.max(initial=0) + 1, np.int64)
+    change = np.zeros(steps + 1, np.int64)
     np.add.at(change, starts, sizes)
     np.subtract.at(change, ends, sizes)
-    return change.cumsum()
+    return change[:-1].cumsum()
 
 
 def same_bytes(result: Tensor, source: Tensor) -> bool:

@@ -193,10 +193,14 @@ def _end_to_end(tensors: Sequence[Tensor]) -> dict[Tensor, int]:
     return dict(zip(tensors, ends, strict=False))
 
 
-def make_plan(graph: Graph, description: Description, planner: Planner, threads: int) -> Plan:
+def make_plan(
+    graph: Graph, description: Description, planner: Planner, threads: int, *, lean: bool = False
+) -> Plan:
     """Plan for inference, and for training too if there is a way to learn."""
     settings = description.settings
-    inference = finalize(graph, batch_size=settings.batch_size, training=False, threads=threads)
+    inference = finalize(
+        graph, batch_size=settings.batch_size, training=False, threads=threads, lean=lean
+    )
     ports = find_ports(inference, settings)
     weights = _in_file_order(inference)
     networks: dict[Mode, Network] = {"predict": inference}
@@ -206,7 +210,7 @@ def make_plan(graph: Graph, description: Description, planner: Planner, threads:
         # Without a loss, only layers that learn from labels by themselves train.
         if description.optimizer or not any(node.is_loss for node in graph.nodes):
             network = finalize(
-                graph, batch_size=settings.batch_size, training=True, threads=threads
+                graph, batch_size=settings.batch_size, training=True, threads=threads, lean=lean
             )
             share_weights(inference, network)
             networks["train"] = network

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from nntrainer_core.context import calling
+from nntrainer_core.context import Array, calling
 from nntrainer_core.manager.finalize import Network
 from nntrainer_core.manager.lifetimes import Lifetimes, find_lifetimes, live_bytes
 from nntrainer_core.manager.schedule import Schedule, Step
-from nntrainer_core.planner import Planner, height_bytes, lower_bound_bytes, validate_layout
+from nntrainer_core.planner import Planner, height_bytes, validate_layout
 from nntrainer_core.tensor import Tensor
 
 
@@ -29,12 +29,16 @@ class Route:
         return height_bytes(self.lifetimes.buffers, self.offsets)
 
     @cached_property
-    def peak_bytes(self) -> int:
-        return lower_bound_bytes(self.lifetimes.buffers)
+    def live_bytes(self) -> Array:
+        return live_bytes(self.lifetimes.buffers, len(self.schedule.steps))
 
-    @cached_property
+    @property
+    def peak_bytes(self) -> int:
+        return int(self.live_bytes.max())
+
+    @property
     def fullest_step(self) -> int:
-        return int(live_bytes(self.lifetimes.buffers).argmax())
+        return int(self.live_bytes.argmax())
 
     @cached_property
     def transients(self) -> list[Tensor]:

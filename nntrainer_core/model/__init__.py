@@ -10,7 +10,7 @@ from nntrainer_core.model.sections import Section
 from nntrainer_core.model.storage import Format, Progress, Snapshot, atomic_write, check_writable
 from nntrainer_core.model.summary import plan_summary, plan_tables
 from nntrainer_core.model.training import EpochResult, History, TrainingRun
-from nntrainer_core.model.wording import counted, size_text
+from nntrainer_core.model.wording import counted
 
 __all__ = [
     "Confusion",
@@ -32,5 +32,4 @@ __all__ = [
     "counted",
     "plan_summary",
     "plan_tables",
-    "size_text",
 ]

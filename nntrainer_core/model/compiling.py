@@ -30,7 +30,9 @@ def compile_plan(description: Description, app: AppContext) -> Plan:
         return plan
     from nntrainer_core.manager.budget import within_budget
 
-    return within_budget(plan, lambda: None, planner)
+    return within_budget(
+        plan, lambda: make_plan(graph, description, planner, threads, lean=True), planner
+    )
 
 
 def choose_scheduler(description: Description, app: AppContext) -> Scheduler | None:

@@ -98,10 +98,10 @@ def save(runtime: Runtime, path: Path) -> None:
     if writer.holds_weights:
         _check_sound(runtime, path)
         snapshot = _snapshot(runtime)
-        # A copy must not write over the run that it came from, nor bring one machine's cores along.
+        # A copy must not write over the run that it came from, nor bring a machine's limits along.
         settings, changes = description.settings, {"threads": None}
         if settings.save_path is None or settings.save_path.resolve() != path.resolve():
-            changes |= {"save_path": None, "save_best_path": None}
+            changes |= dict.fromkeys(["save_path", "save_best_path", "memory_budget", "swap_dir"])
         description = replace(description, settings=settings.with_properties(**changes))
     sections = to_sections(description, runtime.app, path.resolve().parent)
     snapshot = replace(snapshot, sections=sections)

@@ -5,11 +5,10 @@ from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
 from time import perf_counter_ns
 from typing import Any
 
-from nntrainer_core.manager import Mode, Plan, StepView
+from nntrainer_core.manager import StepView
 from nntrainer_core.model.storage import atomic_write
 
 # The trace keeps the latest events, at 32 bytes each.
@@ -124,8 +123,6 @@ class Profiler:
         self._notify = notify
         self._waiting: list[ProfileEvent] = []
         self._mode = ""
-        self._plan: Plan | None = None
-        self._live_bytes: dict[Mode, list[int]] = {}
 
     def step(self, view: StepView, run: Callable[[], None]) -> None:
         self._mode, step = view.mode, view.step
@@ -133,7 +130,9 @@ class Profiler:
         run()
         duration = perf_counter_ns() - start
         if step.operation not in ("feed", "fetch"):
-            sizes = _flops(view), self._live(view)
+            route = view.plan.routes[view.mode]
+            live_bytes = view.plan.persistent_bytes + int(route.live_bytes[view.index])
+            sizes = route.network.flops(step, view.samples), live_bytes
             event = ProfileEvent(view.mode, step.node, step.operation, start, duration, *sizes)
             self._waiting.append(event)
 
@@ -154,31 +153,3 @@ class Profiler:
             self.profile._add(event)
         for event in events if self._notify else ():
             self._notify(event=event)  # type: ignore[misc]
-
-    def _live(self, view: StepView) -> int:
-        if view.plan is not self._plan:
-            self._plan, self._live_bytes = view.plan, {}
-        if view.mode not in self._live_bytes:
-            route = view.plan.routes[view.mode]
-            change = [view.plan.persistent_bytes] + [0] * len(route.schedule.steps)
-            for buffer in route.lifetimes.buffers:
-                change[buffer.start] += buffer.size_bytes
-                change[buffer.end] -= buffer.size_bytes
-            self._live_bytes[view.mode] = list(accumulate(change))
-        return self._live_bytes[view.mode][view.index]
-
-
-def _flops(view: StepView) -> int:
-    step = view.step
-    if step.operation not in ("forward", "gradient", "derivative", "backward"):
-        return 0
-    contract = view.plan.routes[view.mode].network.nodes[step.node].contract
-    batch, kinds = step.batch or range(view.samples), {kind for kind, _ in step.writes}
-    passes = len(kinds & {"output", "loss", "grad", "input_grad"})
-    flops = passes * contract.declarations.flops * (min(batch.stop, view.samples) - batch.start)
-    if step.operation == "gradient" and (in_parts := contract.declarations.gradient_parts):
-        # The arithmetic belongs to these weights, and not to a bias that is left over.
-        sizes = {("grad", name): contract.weights[name].tensor.size for name in in_parts}
-        written = sum(step.writes[role].size for role in sizes if role in step.writes)
-        flops = flops * written // sum(sizes.values())
-    return flops // view.plan.batch_size

@@ -1,8 +1,9 @@
 """A plan in words and tables, for `model.summary()` and the commands."""
 
 from nntrainer_core.app_context import AppContext
+from nntrainer_core.graph import size_text
 from nntrainer_core.manager import Plan
-from nntrainer_core.model.wording import counted, size_text, table
+from nntrainer_core.model.wording import counted, table
 from nntrainer_core.tensor import TensorKind as Kind
 
 # Nine kinds would not fit across a terminal.
@@ -26,12 +27,44 @@ def plan_summary(plan: Plan) -> list[str]:
         f"batch {plan.batch_size}, {counted(plan.threads, 'thread')}",
         f"Arena: {size_text(plan.arena_bytes)} (lower bound {size_text(plan.lower_bound_bytes)}, "
         f"unshared {size_text(plan.unshared_bytes)})",
+        *_budget(plan),
     ]
 
 
 def plan_tables(plan: Plan, app: AppContext) -> list[str]:
     """The lines of a table by layer and one by kind of tensor, each with an empty line after it."""
     return [*_by_layer(plan, app), "", *_by_kind(plan), ""]
+
+
+def _budget(plan: Plan) -> list[str]:
+    settings, measures = plan.description.settings, plan.measures
+    if settings.memory_budget is None:
+        return []
+    size_bytes = settings.memory_budget.size_bytes
+    budget = f"Budget: {size_text(size_bytes) if size_bytes else 'the smallest'}"
+    if plan.unlimited is None:
+        return [f"{budget}, met with no change"]
+    lines = [
+        f"{budget}, down from {size_text(plan.unlimited.arena_bytes)}; "
+        f"a step should take {plan.expected_slowdown:.2f} times as long"
+    ]
+    if measures.micro_batch_size:
+        size = measures.micro_batch_size
+        lines.append(f"  micro-batches of {size} in {_some(measures.micro_batched)}")
+    if measures.recomputed:
+        lines.append(f"  recomputes {_some(measures.recomputed)}")
+    if plan.swap_file_bytes:
+        lines.append(
+            f"  swaps to a file of {size_text(plan.swap_file_bytes)} in {settings.swap_dir}: "
+            f"a step reads {size_text(measures.read_bytes)} "
+            f"and writes {size_text(measures.written_bytes)}"
+        )
+    return lines
+
+
+def _some(names: tuple[str, ...]) -> str:
+    listed = ", ".join(names if len(names) <= 3 else [*names[:3], "..."])
+    return f"{counted(len(names), 'layer')} ({listed})"
 
 
 def _by_layer(plan: Plan, app: AppContext) -> list[str]:

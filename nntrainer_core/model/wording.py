@@ -1,12 +1,4 @@
-"""Sizes, counts and tables as people read them."""
-
-
-def size_text(size_bytes: int) -> str:
-    """`1.5 MiB`."""
-    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
-        if size_bytes >= scale:
-            return f"{size_bytes / scale:.1f} {unit}"
-    return f"{size_bytes} B"
+"""Counts and tables as people read them."""
 
 
 def counted(number: int, noun: str) -> str:

@@ -133,7 +133,7 @@ class _Evictor:
                     self._claims[value].pop(claimant, None)
         for value in action.needs:
             self._pins[value] -= 1
-        reused = {}
+        reused: dict[int, int] = {}
         for result, source in action.in_place:
             if not self._is_wanted(source, later) and source not in reused.values():
                 reused.setdefault(result, source)

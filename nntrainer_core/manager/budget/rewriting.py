@@ -22,7 +22,7 @@ def steps_of(walk: Walk, homes: Mapping[Tensor, int], free_offset: int) -> list[
     values = walk.values
     copies: dict[int, Tensor] = {}  # of the values that have been away
     places: dict[int, int] = {}
-    steps = []
+    steps: list[Step] = []
 
     def new_copy(value: int) -> Tensor:
         old = values.tensors[value]
@@ -75,7 +75,9 @@ def overlapped(steps: Sequence[Step], limit_bytes: int, costs: Costs) -> list[St
     """Start each transfer early, or await it late, as far as the limit leaves room for it."""
     if not any(step.operation == "await" for step in steps):
         return list(steps)
-    live = live_bytes(find_lifetimes(Schedule("train", tuple(steps)), aliasing=True).buffers)
+    live = live_bytes(
+        find_lifetimes(Schedule("train", tuple(steps)), aliasing=True).buffers, len(steps)
+    )
     seconds = [costs.seconds(step) for step in steps]
     is_work = [step.operation not in ("read", "write", "await") for step in steps]
     clock = np.cumsum([0, *(each * works for each, works in zip(seconds, is_work, strict=True))])

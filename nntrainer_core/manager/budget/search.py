@@ -28,6 +28,7 @@ _MOST_STEPS = 12_000  # that micro-batches may make of a schedule
 _MOST_WORK = 60_000  # in steps walked, after which a search makes do with what it has
 _MOST_LAYOUTS = 12
 _SWAP_LEVELS = 8
+_LEAN_PRICE = 1.05  # for the time that kernels lose with less scratch
 _PRECISION = 0.01  # of the smallest limit
 
 
@@ -36,18 +37,21 @@ class _Cut(NamedTuple):
     frozen_only: bool
 
 
-def within_budget(plan: Plan, lean: Callable[[], Plan | None], planner: Planner) -> Plan:
-    """`plan`, rewritten to fit its budget. `lean` gives it with less scratch, if it can."""
+def within_budget(plan: Plan, lean: Callable[[], Plan], planner: Planner) -> Plan:
+    """`plan`, rewritten to fit its budget. `lean` plans it with the least scratch."""
     budget = plan.description.settings.memory_budget
     if {"recompute", "micro_batch", "swap"} & {*planner.exercises}:
-        return _Search(plan, plan, planner).exercised()
+        return _Search(lean(), plan, planner).exercised()
     if budget is None or (budget.size_bytes and plan.arena_bytes <= budget.size_bytes):
         return plan
-    searches = [_Search(each, plan, planner) for each in filter(None, [plan, lean()])]
+    searches = [_Search(plan, plan, planner)]
+    if (leaner := lean()).unshared_bytes < plan.unshared_bytes:
+        searches.append(_Search(leaner, plan, planner))
 
     def fastest(budget_bytes: int) -> Plan | None:
-        found = filter(None, (search.fastest(budget_bytes) for search in searches))
-        return min(found, key=lambda each: each[0], default=(0, None))[1]
+        found = (search.fastest(budget_bytes) for search in searches)
+        priced = [(each[0] * _LEAN_PRICE**i, each[1]) for i, each in enumerate(found) if each]
+        return min(priced, key=lambda each: each[0], default=(0, None))[1]
 
     # The smallest budget is settled first, so that the one that a refusal names is exact.
     smallest = plan

@@ -123,7 +123,7 @@ class Values:
                     first_update.setdefault(tensor.base, index)
         changed = {value for action in self.actions for value in action.changes}
         maker = {value: action for action in self.actions for value in action.makes}
-        remakers = {}
+        remakers: dict[int, Action] = {}
         for step, action in zip(steps, self.actions, strict=True):
             if step.operation != "forward" and not _transposes_a_value(step):
                 continue

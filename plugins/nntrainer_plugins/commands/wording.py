@@ -1,5 +1,6 @@
 """Sizes, plans and scores as every command words them."""
 
+from dataclasses import asdict
 from typing import Any
 
 import nntrainer_core as nn
@@ -14,6 +15,7 @@ def score_text(score: nn.Score) -> str:
 
 
 def plan_totals(plan: nn.Plan) -> dict[str, Any]:
+    budget = plan.description.settings.memory_budget
     return {
         "training": plan.training,
         "batch_size": plan.batch_size,
@@ -23,4 +25,8 @@ def plan_totals(plan: nn.Plan) -> dict[str, Any]:
         "arena_bytes": plan.arena_bytes,
         "lower_bound_bytes": plan.lower_bound_bytes,
         "unshared_bytes": plan.unshared_bytes,
+        "budget_bytes": budget and (budget.size_bytes or plan.arena_bytes),
+        "expected_slowdown": round(plan.expected_slowdown, 3),
+        "swap_file_bytes": plan.swap_file_bytes,
+        **asdict(plan.measures),
     }

@@ -16,6 +16,7 @@ from nntrainer_plugins.formats.ini_keys import (
     is_layer,
     with_bias_as_read,
     with_bias_as_written,
+    with_swap_as_read,
     without_foreign_keys,
     without_unused_own_keys,
 )
@@ -60,6 +61,7 @@ class Ini(nn.Format):
         if not layers:
             raise nn.Error("found no layer, but a model needs one: a section with a type")
         _move_optimizer_out_of_model(sections, self.app)
+        sections["model"] = with_swap_as_read(sections["model"], self.app)
         _split_data_set(sections)
         _apply_defaults(sections)
         _separate_scheduler(sections, self.app, self.overrides)

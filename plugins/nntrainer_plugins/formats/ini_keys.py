@@ -31,9 +31,10 @@ def _is_scale(text: str) -> bool:
 _ANY = _Rule(lambda text: True)
 # It keeps half-precision gradients in range, and cancels out in float32.
 _LOSS_SCALE = _Rule(_is_scale, "a finite number other than 0")
+_SWAP_KEYS = ("fsu", "memory_swap")
 _MODEL = {
     **dict.fromkeys(["type", "memory_optimization", "tensor_type"], _ANY),
-    **{swap + end: _ANY for swap in ("fsu", "memory_swap") for end in ("", "_path", "_lookahead")},
+    **{swap + end: _ANY for swap in _SWAP_KEYS for end in ("", "_path", "_lookahead")},
     "loss_scale": _LOSS_SCALE,
     "model_tensor_type": _word("FP32-FP32"),
     "tensor_format": _word("NCHW"),
@@ -55,7 +56,7 @@ _RESERVED: dict[str, tuple[type[nn.Plugin] | None, Mapping[str, _Rule]]] = {
 
 # NNTrainer would refuse these, though their defaults ask for what it does anyway.
 _OWN_KEYS = {
-    *("seed", "planner", "drop_last", "warmup_steps", "restart", "label_smoothing"),
+    *("seed", "planner", "drop_last", "micro_batch", "warmup_steps", "restart", "label_smoothing"),
     *("unit_variance", "groups", "keep_means", "causal_mask"),
     *("indices", "gate_order", "full_reverse_state"),
 }
@@ -145,6 +146,21 @@ def _unused_own_keys(section: nn.Section, app: nn.AppContext) -> list[str]:
     own = {*_OWN_KEYS, *_OWN_KEYS_OF_TYPE.get(type_of(section), ())} & section.values.keys()
     declared = declared_by(section, app) if own else {}
     return [k for k in own & declared.keys() if declared[k].default_text == section.values[k]]
+
+
+def with_swap_as_read(model: nn.Section, app: nn.AppContext) -> nn.Section:
+    """NNTrainer's switch swaps all that it can, so with no budget of ours it means the smallest."""
+    switch = nn.Settings.declared_properties()["micro_batch"].value_type  # true or false
+    for key in _SWAP_KEYS:
+        with nn.located(model.place, key):
+            wanted = switch.parse(model.values.get(key, False))
+        if wanted:
+            folder = app.working_directory / model.values.get(f"{key}_path", "")
+            meant = {"swap_dir": str(folder), "memory_budget": "min"}
+            changes = {own: value for own, value in meant.items() if own not in model.values}
+            note = "read as " + " and ".join(f"{own} = {value}" for own, value in changes.items())
+            model = noted(edited(model, changes), key, note) if changes else model
+    return model
 
 
 def with_bias_as_read(section: nn.Section) -> nn.Section:
