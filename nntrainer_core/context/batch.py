@@ -41,6 +41,8 @@ class Batch:
         target = self.inputs[index][row : row + len(samples)]
         with np.errstate(over="ignore"):
             target[...] = samples.reshape(target.shape)
+        if self._input_ports[index].pixels and samples.dtype == np.uint8:
+            target /= 255
 
     def set_label(self, values: ArrayLike, index: int = 0, *, row: int = 0) -> None:
         """As `set_input`. Class numbers become one-hot along the width."""

@@ -14,12 +14,16 @@ Lifespan = Literal["saved", "scratch", "forward", "backward"]
 
 @dataclass(frozen=True)
 class Port:
-    """An input, label or output of a model. Values of a label must lie within `bounds`."""
+    """An input, label or output of a model. Values of a label must lie within `bounds`.
+
+    An input of `pixels` runs from 0 to 1, so unsigned bytes for it are divided by 255.
+    """
 
     name: str
     shape: Shape
     dtype: np.dtype[Any] = np.dtype(np.float32)  # noqa: RUF009 (a dtype is immutable)
     bounds: tuple[float, float] | None = None
+    pixels: bool = False
 
 
 @dataclass(frozen=True)

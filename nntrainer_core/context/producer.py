@@ -1,14 +1,27 @@
 """The base class of data producers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from nntrainer_core.context.arrays import Array
 from nntrainer_core.context.batch import Batch
 from nntrainer_core.context.contract import Port
 from nntrainer_core.context.plugin import Plugin
 from nntrainer_core.errors import PluginError
+
+
+@dataclass
+class Offer:
+    """What a producer has passed to `DataContext.remember`."""
+
+    class_names: tuple[str, ...] = ()
+    notes: dict[str, Any] = field(default_factory=dict)
+    standardize: dict[int, Array] = field(default_factory=dict)
+    pixels: set[int] = field(default_factory=set)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +31,9 @@ class DataContext:
     `labels` always lists the model's labels, so that a file's records can be measured, but the
     batches have none unless `needs_labels`. NNTrainer's files hold inputs and labels in an order
     of their own: the `file_order` fields list the indexes into `inputs` and `labels` in it.
+
+    `class_names` and `notes` are what the model remembers of its training set. Where they say
+    something, a producer follows them, so that all of a model's data is read alike.
     """
 
     inputs: Sequence[Port]
@@ -27,6 +43,34 @@ class DataContext:
     label_file_order: Sequence[int]
     seed: int
     epochs: int  # how many passes will be made
+    training: bool = True  # whether this is the training set
+    class_names: tuple[str, ...] | None = None
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    offered: Offer = field(default_factory=Offer, repr=False)
+
+    def remember(
+        self,
+        *,
+        class_names: Iterable[str] = (),
+        notes: Mapping[str, Any] | None = None,
+        standardize: Mapping[int, ArrayLike] | None = None,
+        pixels: Iterable[int] = (),
+    ) -> None:
+        """In `open`, offer the model what it should keep and save.
+
+        It is taken only from a training set, and only where the model has nothing yet.
+
+        class_names  of the first output, in the order of their numbers
+        notes        anything that JSON can hold, under a key of the producer's own
+        standardize  for an input's index, booleans that broadcast against its sample. The core
+                     measures a mean and a deviation for each true one, and scales all data by them
+        pixels       the indexes of inputs that run from 0 to 1, for which bytes mean 0 to 255
+        """
+        offered = self.offered
+        offered.class_names = tuple(class_names) or offered.class_names
+        offered.notes |= notes or {}
+        offered.standardize |= {i: np.array(v, bool) for i, v in (standardize or {}).items()}
+        offered.pixels.update(pixels)
 
 
 class Producer(Plugin):

@@ -15,6 +15,7 @@ from nntrainer_core.context import (
     Scheduler,
     prop,
 )
+from nntrainer_core.graph.learnt import Names, Notes, Scaling
 
 DATA_SETS = ("train_set", "valid_set", "test_set")
 RESERVED_NAMES = ("model", "optimizer", "learningratescheduler", "dataset", *DATA_SETS)
@@ -41,6 +42,15 @@ class Settings(Configurable):
     )
     clip_grad_by_norm: float | None = prop(
         default=None, at_least=0, help="Takes the place of every layer's own."
+    )
+    class_names: Names | None = prop(
+        default=None, help="Of the first output, in order. By default the training set's."
+    )
+    input_scaling: Scaling | None = prop(
+        default=None, help="Each input's mean and std, as JSON. Learnt from the training set."
+    )
+    data_notes: Notes | None = prop(
+        default=None, help="What the training set's producer needs to read more data, as JSON."
     )
     drop_last: bool = prop(
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."

@@ -40,6 +40,9 @@ def find_ports(network: Network, settings: Settings) -> Ports:
         for node in sources
         for i, shape in enumerate(finals[node.name].input_shapes)
     }
+    for i, slot in enumerate(inputs):
+        if settings.input_scaling and settings.input_scaling.has_pixels(i):
+            inputs[slot] = replace(inputs[slot], pixels=True)
     labels = {
         Connection(node.name, i): replace(port, name=_port_name(node, i))
         for node in ends

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import count, islice
@@ -78,7 +79,16 @@ def as_producer(
         x, y = x if isinstance(x, tuple) or hasattr(x[0], "__array__") else (x, y)
     if y is not None or hasattr(x, "__array__") or isinstance(x, dict) or (listed and not labelled):
         return adopted(app.create(Producer, "nntrainer-core:arrays", x=x, y=y), section, app)
-    return adopted(app.create(Producer, "nntrainer-core:iterable", samples=x), section, app)
+    kind = "indexed" if _is_indexed(x) else "iterable"
+    return adopted(app.create(Producer, f"nntrainer-core:{kind}", samples=x), section, app)
+
+
+def _is_indexed(x: Any) -> bool:
+    """A list may hold batches, and PyTorch's streams inherit a `__getitem__` that only raises."""
+    streams = any(cls.__name__ == "IterableDataset" for cls in type(x).__mro__)
+    if streams or isinstance(x, list | tuple | deque | str | bytes):
+        return False
+    return hasattr(type(x), "__len__") and hasattr(type(x), "__getitem__")
 
 
 def adopted(described: C, section: str, app: AppContext) -> C:

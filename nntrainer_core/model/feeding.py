@@ -22,6 +22,7 @@ from nntrainer_core.context import (
 )
 from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.manager import Mode, Program
+from nntrainer_core.model.learning import known_to_model, learn, scale_inputs
 from nntrainer_core.model.runtime import Runtime
 
 
@@ -113,10 +114,14 @@ def open_feed(runtime: Runtime, producer: Producer, mode: Mode, epochs: int = 1)
         label_file_order=ports.label_file_order,
         seed=runtime.clock.seed,
         epochs=epochs,
+        training=mode == "train",
+        **known_to_model(runtime),
     )
     try:
         with calling(producer, "open"):
             producer.open(ctx)
+        if ctx.training:
+            learn(runtime, producer, ctx)
         yield Feed(runtime, producer, mode)
     finally:
         with calling(producer, "close"):
@@ -148,6 +153,7 @@ def feed_one_batch(runtime: Runtime, x: Any, y: Any) -> Program:
 
 
 def _check(runtime: Runtime, batch: Batch, samples: int, mode: Mode) -> None:
+    scale_inputs(runtime, batch, samples)
     batch.check_labels(samples)
     if mode == "train" and samples and (found := batch.not_finite(samples)):
         runtime.program(mode, samples).rehearse(found)

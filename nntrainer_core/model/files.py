@@ -1,7 +1,7 @@
 """A model's way to and from files, through the format that the suffix picks."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.manager import deferred_interrupts
+from nntrainer_core.model.learning import take_over
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import from_sections, overridden, to_sections
 from nntrainer_core.model.storage import (
@@ -44,6 +45,8 @@ def load_weights(runtime: Runtime, path: Path, *, progress: bool) -> None:
             stored = reader.read_weights(
                 path, into if progress else replace(into, optimizer_state={})
             )
+            with suppress(Error):  # a file of weights alone describes no model
+                take_over(runtime, reader.read_description(path))
         if progress and stored is not None:
             runtime.restore(stored)
         runtime.holds_half_a_step = False

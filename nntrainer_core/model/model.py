@@ -99,6 +99,12 @@ class Model:
         return self.plan().ports.outputs
 
     @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """The first output's classes in order, if they were given or the training set had names."""
+        names = self.description.settings.class_names
+        return tuple(names) if names else None
+
+    @property
     def epoch(self) -> int:
         """How many epochs are complete."""
         return self._runtime.epoch
@@ -159,6 +165,7 @@ class Model:
                     data[name] = as_producer(runtime.app, value, None, name)
             if "train_set" not in data:
                 raise self._no_data("[train_set]")
+            data = {"train_set": data.pop("train_set"), **data}  # the others need what it teaches
             count = self._epochs_to_run(epochs)
             if batch_size is not None:
                 runtime.resize(batch_size)

@@ -1,10 +1,8 @@
 """`nntrainer eval`."""
 
 import argparse
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import nntrainer_core as nn
@@ -14,7 +12,12 @@ from nntrainer_plugins.commands.arguments import (
     path,
     warn_if_untrained,
 )
-from nntrainer_plugins.commands.sample_files import common_count, open_one_for_each
+from nntrainer_plugins.commands.given_data import (
+    add_data_argument,
+    add_property_argument,
+    producer_for,
+)
+from nntrainer_plugins.commands.sample_files import SampleFiles
 from nntrainer_plugins.commands.wording import counted, score_text
 
 
@@ -28,6 +31,7 @@ class Evaluate(nn.Command):
         add_model_arguments(parser, weights=True)
         data = parser.add_mutually_exclusive_group()
         data.add_argument("--on", choices=["train", "valid", "test"], help="one of its data sets")
+        add_data_argument(data)
         data.add_argument(
             "--inputs",
             metavar="FILE",
@@ -38,14 +42,16 @@ class Evaluate(nn.Command):
         parser.add_argument(
             "--labels", metavar="FILE", type=path, nargs="+", help="the labels of --inputs"
         )
+        add_property_argument(parser)
 
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         if bool(args.inputs) != bool(args.labels):
             raise nn.Error("--inputs and --labels need each other")
         model = load_model(args, optimizer=None)
-        if args.inputs:
-            name = str(args.inputs[0])
-            data: nn.Producer = _Files(args.inputs, args.labels)
+        if data := producer_for(args.data, args):
+            name = str(args.data)
+        elif args.inputs:
+            name, data = str(args.inputs[0]), SampleFiles(args.inputs, args.labels)
         else:
             name = _data_set(args, model.description)
             data = model.description.data_sets[name]
@@ -60,29 +66,4 @@ def _data_set(args: argparse.Namespace, description: nn.Description) -> str:
     if found := [name for name in wanted if name in description.data_sets]:
         return found[0]
     others = "".join(f"--on {name.removesuffix('_set')}, or " for name in description.data_sets)
-    raise nn.Error(
-        f"{args.model} has no [{'] or ['.join(wanted)}]. Give {others}--inputs and --labels."
-    )
-
-
-class _Files(nn.Producer):
-    def __init__(self, inputs: Sequence[Path], labels: Sequence[Path]) -> None:
-        super().__init__()
-        self._paths = inputs, labels
-        self._files = ExitStack()
-
-    def open(self, ctx: nn.DataContext) -> None:
-        self._inputs = open_one_for_each(self._paths[0], ctx.inputs, self._files)
-        self._labels = open_one_for_each(self._paths[1], ctx.labels, self._files, label=True)
-
-    def length(self) -> int:
-        return common_count([*self._inputs, *self._labels])
-
-    def read(self, indices: nn.Array, batch: nn.Batch) -> None:
-        for files, store in ((self._inputs, batch.set_input), (self._labels, batch.set_label)):
-            for i, file in enumerate(files):
-                with nn.located(nn.Place(file=str(file.path))):
-                    store(file.read(indices), i)
-
-    def close(self) -> None:
-        self._files.close()
+    raise nn.Error(f"{args.model} has no [{'] or ['.join(wanted)}]. Give {others}--data.")

@@ -1,9 +1,12 @@
 """`nntrainer predict`."""
 
 import argparse
+import csv
+import io
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +20,23 @@ from nntrainer_plugins.commands.arguments import (
     path,
     warn_if_untrained,
 )
-from nntrainer_plugins.commands.sample_files import (
-    SampleFile,
-    common_count,
-    open_one_for_each,
-    open_samples,
+from nntrainer_plugins.commands.given_data import (
+    add_property_argument,
+    input_batches,
+    open_for_prediction,
+    producer_for,
+    producer_type,
 )
+from nntrainer_plugins.commands.sample_files import SampleFiles
 from nntrainer_plugins.commands.wording import counted
 
 _SHOWN_VALUES = 16
 
+Outputs = list[nn.Array]
+
 
 class Predict(nn.Command):
-    """Run a model on the samples in files.
+    """Run a model on images, tables or arrays.
 
     A classifier gives the class and score of each sample, and any other model its values.
     """
@@ -41,91 +48,125 @@ class Predict(nn.Command):
             metavar="INPUT",
             type=path,
             nargs="+",
-            help="a .npy, IDX or raw float32 file; a model with several inputs takes one for each",
+            help="an image, a folder of images, a CSV, TSV or .npz file; or a .npy, IDX or raw "
+            "float32 file, of which a model with several inputs takes one for each",
         )
+        add_property_argument(parser)
         parser.add_argument("--limit", metavar="N", type=count, help="only the first N samples")
         parser.add_argument(
             "-o",
             "--output",
-            metavar="FILE.npy",
+            metavar="FILE",
             type=path,
             action="append",
-            help="write the values to FILE.npy instead; give it once for each output",
+            help="write to one FILE.csv instead, or the values to a FILE.npy for each output",
         )
 
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         model = load_model(args, optimizer=None, train_set=None, valid_set=None, test_set=None)
         if args.output:
-            _check_outputs(args.output, model.outputs)
-        with ExitStack() as files:
-            if len(model.inputs) == 1:
-                groups = [[open_samples(each, model.inputs[0], files)] for each in args.inputs]
-            else:
-                groups = [open_one_for_each(args.inputs, model.inputs, files)]
-            held = sum(map(common_count, groups))
-            samples = min(held, args.limit or held)
+            _check_outputs(args.output, args.inputs, model.outputs)
+        with ExitStack() as stack:
+            parts, samples = [], 0
+            for producer in _producers(args, model):
+                stack.callback(producer.close)
+                try:
+                    open_for_prediction(producer, model)
+                except nn.Error as error:
+                    error.key = None if error.key == "path" else error.key  # no key was typed
+                    raise
+                held = producer.length() or 0
+                parts.append((producer, min(held, args.limit - samples) if args.limit else held))
+                samples += parts[-1][1]
             if not samples:
                 raise nn.Error(f"{args.inputs[0]} holds no samples")
             warn_if_untrained(args, model)
-            batches = _batches(model, groups, samples)
-            if args.output:
-                _write(args.output, batches, samples)
-                names = ", ".join(map(str, args.output))
-                self.say(f"Saved {counted(samples, 'prediction')} to {names}")
-                return {"samples": samples, "saved": args.output}
-            return {"samples": samples, "predictions": self._show(model, batches, keep=args.json)}
+            batches = _batches(model, parts)
+            records = _records(model, batches, _files(parts))
+            if not args.output:
+                return {"samples": samples, "predictions": self._show(records, keep=args.json)}
+            if args.output[0].suffix.lower() == ".csv":
+                _write_table(args.output[0], records, model.outputs[0].name)
+            else:
+                _write_arrays(args.output, batches, samples)
+        self.say(f"Saved {counted(samples, 'prediction')} to {', '.join(map(str, args.output))}")
+        return {"samples": samples, "saved": args.output}
 
-    def _show(
-        self, model: nn.Model, batches: Iterator[list[nn.Array]], *, keep: bool
-    ) -> list[dict[str, Any]]:
-        names, classifies = [port.name for port in model.outputs], _classifies(model)
-        kept, number = [], 0
-        for outputs in batches:
-            lines = []
-            for values in zip(*outputs, strict=True):
-                prediction: dict[str, Any]
-                if classifies:
-                    prediction = _verdict(values[0])
-                    text = f"class {prediction['class']}, score {prediction['score']:.4f}"
-                elif len(names) == 1:
-                    prediction, text = {"values": values[0]}, _values_text(values[0])
-                else:
-                    by_name = dict(zip(names, values, strict=True))
-                    prediction = {"values": by_name}
-                    text = "; ".join(f"{name} {_values_text(v)}" for name, v in by_name.items())
-                lines.append(f"{number}: {text}")
-                number += 1
-                if keep:
-                    kept.append(prediction)
-            self.say(*lines)
+    def _show(self, records: Iterable[dict[str, Any]], *, keep: bool) -> list[dict[str, Any]]:
+        kept = []
+        for number, record in enumerate(records):
+            if "class" in record:
+                verdict = record.get("name") or f"class {record['class']}"
+                text = f"{verdict}, score {record['score']:.4f}"
+            elif isinstance(values := record["values"], dict):
+                text = "; ".join(f"{name} {_values_text(v)}" for name, v in values.items())
+            else:
+                text = _values_text(values)
+            self.say(f"{record.get('file', number)}: {text}")
+            if keep:
+                kept.append(record)
         return kept
 
 
-def _batches(
-    model: nn.Model, groups: Sequence[Sequence[SampleFile]], samples: int
-) -> Iterator[list[nn.Array]]:
-    """The outputs of the first `samples`, a batch at a time, so that memory does not grow."""
-    for group in groups:
-        end = min(group[0].count, samples)
-        samples -= end
-        for start in range(0, end, model.batch_size):
-            indices = np.arange(start, min(start + model.batch_size, end))
-            pairs = zip(model.inputs, group, strict=True)
-            outputs = model.predict({port.name: file.read(indices) for port, file in pairs})
+def _producers(args: argparse.Namespace, model: nn.Model) -> list[nn.Producer]:
+    """A file of one array serves one input, and any other file all of them."""
+    single = [each.suffix.lower() == ".npy" or not producer_type(each) for each in args.inputs]
+    if all(single):
+        producer_for(None, args)
+        if len(model.inputs) > 1:
+            return [SampleFiles(args.inputs)]
+    return [
+        producer_for(None if alone else each, args) or SampleFiles([each])
+        for each, alone in zip(args.inputs, single, strict=True)
+    ]
+
+
+def _batches(model: nn.Model, parts: Sequence[tuple[nn.Producer, int]]) -> Iterator[Outputs]:
+    """A batch at a time, so that memory does not grow."""
+    names = [port.name for port in model.inputs]
+    for producer, samples in parts:
+        for inputs in input_batches(producer, model, samples):
+            outputs = model.predict(dict(zip(names, inputs, strict=True)))
             yield outputs if isinstance(outputs, list) else [outputs]
 
 
-def _check_outputs(paths: Sequence[Path], ports: Sequence[nn.Port]) -> None:
-    if not len(paths) == len({each.resolve() for each in paths}) == len(ports):
+def _files(parts: Sequence[tuple[nn.Producer, int]]) -> Iterator[Path | None]:
+    """For each sample, the file that it has to itself."""
+    for producer, samples in parts:
+        yield from map(getattr(producer, "file", lambda _: None), range(samples))
+
+
+def _records(
+    model: nn.Model, batches: Iterable[Outputs], files: Iterator[Path | None]
+) -> Iterator[dict[str, Any]]:
+    """Each sample's prediction, as `--json` gives it."""
+    names, class_names = [port.name for port in model.outputs], model.class_names
+    classifies = _classifies(model)
+    for values in chain.from_iterable(zip(*outputs, strict=True) for outputs in batches):
+        record: dict[str, Any] = {"file": str(file)} if (file := next(files)) else {}
+        if classifies:
+            record |= _verdict(values[0])
+            if class_names:
+                record["name"] = None if record["class"] is None else class_names[record["class"]]
+        else:
+            record["values"] = dict(zip(names, values, strict=True)) if names[1:] else values[0]
+        yield record
+
+
+def _check_outputs(paths: Sequence[Path], inputs: Sequence[Path], ports: Sequence[nn.Port]) -> None:
+    table = len(paths) == 1 and paths[0].suffix.lower() == ".csv"
+    if not table and not len(paths) == len({each.resolve() for each in paths}) == len(ports):
         names = ", ".join(port.name for port in ports)
         raise nn.Error(f"-o needs a file of its own for each output of the model: {names}")
     for each in paths:
-        if each.suffix.lower() != ".npy":
-            raise nn.Error(f"cannot write {each}: predictions need the suffix .npy")
+        if not table and each.suffix.lower() != ".npy":
+            raise nn.Error(f"cannot write {each}: predictions need the suffix .npy, or one .csv")
+        if any(each.resolve() == given.resolve() for given in inputs):
+            raise nn.Error(f"cannot write {each}: it is one of the inputs")
         nn.check_writable(each)
 
 
-def _write(paths: Sequence[Path], batches: Iterator[list[nn.Array]], samples: int) -> None:
+def _write_arrays(paths: Sequence[Path], batches: Iterable[Outputs], samples: int) -> None:
     with ExitStack() as stack:
         files = [stack.enter_context(nn.atomic_write(each)) for each in paths]
         for outputs in batches:
@@ -137,11 +178,38 @@ def _write(paths: Sequence[Path], batches: Iterator[list[nn.Array]], samples: in
                 file.write(values.tobytes())
 
 
+def _write_table(target: Path, records: Iterable[dict[str, Any]], first_output: str) -> None:
+    with nn.atomic_write(target) as file:
+        file.write("\ufeff".encode())  # or Excel takes the text for the system's code page
+        for number, record in enumerate(records):
+            cells = {"sample": record.get("file", number)}
+            if "class" in record:
+                cells |= {"class": record.get("name", record["class"]), "score": record["score"]}
+            values = record.get("values", {})
+            for name, v in (values if isinstance(values, dict) else {first_output: values}).items():
+                cells |= {f"{name}[{i}]" if v.size > 1 else name: x for i, x in enumerate(v.flat)}
+            rows = [cells.values()] if number else [cells.keys(), cells.values()]
+            csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(
+                map(_inert, row) for row in rows
+            )
+            file.write(text.getvalue().encode("utf-8", "backslashreplace"))
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if not isinstance(cell, str):
+        return cell
+    formula = cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
+    return f"'{cell}" if formula and not cell[1:].isdecimal() else cell
+
+
 def _classifies(model: nn.Model) -> bool:
-    """Whether the only output is a softmax over one row, or a single sigmoid."""
+    """Whether the only output is a softmax over one row or a single sigmoid, or has class names."""
     port, *others = model.outputs
     if others or port.shape.sample_size != port.shape.width:
         return False
+    if model.class_names:
+        return True
     end = next((layer for layer in model.description.layers if layer.name == port.name), None)
     loss = end if isinstance(end, nn.Loss) else model.description.loss
     if isinstance(loss, str) and loss not in ("cross", "none"):

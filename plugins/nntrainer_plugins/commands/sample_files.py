@@ -1,8 +1,7 @@
-"""Samples in a file that is named on the command line: .npy, IDX, or bare float32 values."""
+"""Files of one array each, named on the command line: .npy, IDX, or bare float32 values."""
 
-import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,50 +10,90 @@ import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_plugins.producers.idx_file import open_idx
+from nntrainer_plugins.producers.npy_file import MAGIC, open_npy
 from nntrainer_plugins.producers.records import Records, open_regular
-from nntrainer_plugins.producers.samples import squeezed
+from nntrainer_plugins.producers.samples import checked_sample_shape, sample_shape
 
 _RAW_SUFFIXES = (".dat", ".bin", ".raw", ".f32")
-_Reader = Callable[[nn.Array], nn.Array]
 
 
 @dataclass(frozen=True)
-class SampleFile:
+class _File:
     path: Path
-    count: int
+    records: Records
     sample_shape: tuple[int, ...]
-    _read: _Reader
-
-    def read(self, indices: nn.Array) -> nn.Array:
-        with _about(self.path):
-            return self._read(indices).reshape(len(indices), *self.sample_shape)
+    holds_pixels: bool = False
 
 
-def open_samples(path: Path, port: nn.Port, files: ExitStack, *, label: bool = False) -> SampleFile:
+class SampleFiles(nn.Producer):
+    """A file for each input and label of the model, in any mixture of the formats."""
+
+    def __init__(self, inputs: Sequence[Path], labels: Sequence[Path] = ()) -> None:
+        super().__init__()
+        self._paths = inputs, labels
+        self._files = ExitStack()
+
+    def open(self, ctx: nn.DataContext) -> None:
+        self._inputs = self._open_each(self._paths[0], ctx.inputs, label=False)
+        labels = ctx.labels if ctx.needs_labels else ()
+        self._labels = self._open_each(self._paths[1], labels, label=True)
+        for other in (*self._inputs, *self._labels):
+            if other.records.count != self.length():
+                raise nn.Error(
+                    f"{other.path} holds {other.records.count:,} samples, but it needs "
+                    f"{self.length():,}, as many as {self._inputs[0].path}"
+                )
+
+    def length(self) -> int:
+        return self._inputs[0].records.count
+
+    def read(self, indices: nn.Array, batch: nn.Batch) -> None:
+        for files, store in ((self._inputs, batch.set_input), (self._labels, batch.set_label)):
+            for i, file in enumerate(files):
+                with _about(file.path):
+                    for rows, stored in file.records.read(indices):
+                        values = stored * np.float32(1 / 255) if file.holds_pixels else stored
+                        store(values.reshape(-1, *file.sample_shape), i, row=rows.start)
+
+    def close(self) -> None:
+        self._files.close()
+
+    def _open_each(
+        self, paths: Sequence[Path], ports: Sequence[nn.Port], *, label: bool
+    ) -> list[_File]:
+        if len(paths) != len(ports):
+            names = ", ".join(port.name for port in ports) or "none"
+            raise nn.Error(
+                f"found {len(paths)} file(s), but the model needs one for each of its "
+                f"{'labels' if label else 'inputs'}: {names}"
+            )
+        return [_open(*pair, self._files, label) for pair in zip(paths, ports, strict=True)]
+
+
+def _open(path: Path, port: nn.Port, files: ExitStack, label: bool) -> _File:
     """The first bytes pick the format. As in the `idx` producer, IDX pixels are scaled to 0..1."""
     with _about(path):
         file = files.enter_context(open_regular(path))
         start = file.read(6)
-        if start == b"\x93NUMPY":
-            array = _mapped(path)
-            if array.ndim == 0 or not _sample_shape(array.shape[1:], port, label):
-                array = array[None] if _sample_shape(array.shape, port, label) else array
-            shape = _checked(array.shape, port, label)
-            return SampleFile(path, len(array), shape, array.__getitem__)
-        if path.suffix.lower() in (".npy", ".npz"):
-            raise nn.Error("it needs to be one array as numpy.save writes it, and it is not")
+        if start == MAGIC or path.suffix.lower() in (".npy", ".npz"):
+            array = open_npy(file)
+            several = array.shape and sample_shape(array.shape[1:], port, label)
+            alone = not several and sample_shape(array.shape, port, label)
+            shape = alone or checked_sample_shape(array.shape, port, label)
+            return _File(path, array.records(1 if alone else array.shape[0], files), shape)
 
         if _is_idx(path, start):
             shapes: list[tuple[int, ...]] = []
-            records = open_idx(path, lambda s: shapes.append(_checked(s, port, label)), files)
-            scaled = records.dtype == np.uint8 and not label
-            return SampleFile(path, records.count, shapes[0], _reader(records, scaled=scaled))
+            records = open_idx(
+                path, lambda found: shapes.append(checked_sample_shape(found, port, label)), files
+            )
+            return _File(path, records, shapes[0], records.dtype == np.uint8 and not label)
 
         # Any bytes can be read as floats, so only the name can say that they are meant so.
         if path.suffix.lower() not in _RAW_SUFFIXES:
             raise nn.Error(
-                f"it is neither .npy nor IDX. Raw float32 values need a name that ends in "
-                f"{', '.join(_RAW_SUFFIXES)}"
+                "it is neither .npy nor IDX. An image needs a name that ends in .jpg, .png or "
+                f".bmp, a table in .csv or .tsv, and raw float32 in {', '.join(_RAW_SUFFIXES)}"
             )
         size, size_bytes = port.shape.sample_size, os.fstat(file.fileno()).st_size
         count, surplus = divmod(size_bytes, 4 * size)
@@ -63,74 +102,13 @@ def open_samples(path: Path, port: nn.Port, files: ExitStack, *, label: bool = F
                 f"it is neither .npy nor IDX, and as raw float32 its {size_bytes:,} bytes end "
                 f"inside a sample: '{port.name}' ({port.shape}) takes {4 * size:,} bytes for each"
             )
-        records = Records(file, np.dtype("<f4"), size, count)
-        return SampleFile(path, count, port.shape.sample, _reader(records, scaled=False))
-
-
-def open_one_for_each(
-    paths: Sequence[Path], ports: Sequence[nn.Port], files: ExitStack, *, label: bool = False
-) -> list[SampleFile]:
-    if len(paths) != len(ports):
-        names = ", ".join(port.name for port in ports) or "none"
-        raise nn.Error(
-            f"found {len(paths)} file(s), but the model needs one for each of its "
-            f"{'labels' if label else 'inputs'}: {names}"
-        )
-    return [open_samples(*pair, files, label=label) for pair in zip(paths, ports, strict=True)]
-
-
-def common_count(samples: Sequence[SampleFile]) -> int:
-    first = samples[0]
-    for other in samples:
-        if other.count != first.count:
-            raise nn.Error(
-                f"{other.path} holds {other.count:,} samples, but it needs {first.count:,}, "
-                f"as many as {first.path}"
-            )
-    return first.count
-
-
-def _mapped(path: Path) -> nn.Array:
-    try:
-        array: nn.Array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except Exception as error:  # NumPy lets out whatever its parser of the header raises
-        raise nn.Error(f"it cannot be read as an array of numbers: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise nn.Error(f"it holds {array.dtype.name}, but it needs numbers")
-    return array
+        return _File(path, Records(file, np.dtype("<f4"), size, count), port.shape.sample)
 
 
 def _is_idx(path: Path, start: bytes) -> bool:
     # Read as a float32, such a header is below 1e-34, which real data does not start with.
     header = len(start) > 3 and start[:2] == b"\0\0" and 8 <= start[2] <= 14 and 0 < start[3] < 6
     return header or start[:3] == b"\x1f\x8b\x08" or path.suffix.lower() == ".idx"
-
-
-def _reader(records: Records, *, scaled: bool) -> _Reader:
-    def read(indices: nn.Array) -> nn.Array:
-        values = np.concatenate([part for _, part in records.read(indices)])
-        return values * np.float32(1 / 255) if scaled else values
-
-    return read
-
-
-def _sample_shape(found: tuple[int, ...], port: nn.Port, label: bool) -> tuple[int, ...] | None:
-    """The port's shape that `found` stands for. Flat ones fit, but 32:32:3 is not 3:32:32."""
-    axes, needed = squeezed(found), squeezed(port.shape.sample)
-    flat = min(len(axes), len(needed)) == 1
-    if axes == needed or (flat and math.prod(axes) == math.prod(needed)):
-        return port.shape.sample
-    class_numbers = port.shape.sample[:2]
-    return class_numbers if label and axes == squeezed(class_numbers) else None
-
-
-def _checked(shape: tuple[int, ...], port: nn.Port, label: bool) -> tuple[int, ...]:
-    if shape and (sample_shape := _sample_shape(shape[1:], port, label)):
-        return sample_shape
-    raise nn.Error(
-        f"it holds an array of shape {shape}, but the {'label' if label else 'input'} "
-        f"'{port.name}' needs samples of {port.shape}{', or class numbers' if label else ''}"
-    )
 
 
 @contextmanager

@@ -15,6 +15,11 @@ from nntrainer_plugins.commands.arguments import (
     load_model,
     path,
 )
+from nntrainer_plugins.commands.given_data import (
+    add_data_argument,
+    add_property_argument,
+    producer_for,
+)
 from nntrainer_plugins.commands.progress import progress_report
 from nntrainer_plugins.commands.wording import counted, plan_summary, plan_totals, score_text
 
@@ -28,6 +33,8 @@ class Train(nn.Command):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_model_arguments(parser, weights=True)
+        add_data_argument(parser)
+        add_property_argument(parser)
         parser.add_argument(
             "--epochs", metavar="N", type=count, help="the total, counting those already done"
         )
@@ -48,7 +55,8 @@ class Train(nn.Command):
         if model.iteration:
             self.say(f"Going on after epoch {model.epoch}, step {model.iteration:,}")
 
-        history = model.fit(callbacks=[_Saver(args.output), progress_report()])
+        data = producer_for(args.data, args, like=model.description.data_sets.get("train_set"))
+        history = model.fit(data, callbacks=[_Saver(args.output), progress_report()])
         if history.test:
             self.say(f"Test: {score_text(history.test)}, {counted(history.test.samples, 'sample')}")
         if args.output and not history:

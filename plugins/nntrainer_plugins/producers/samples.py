@@ -1,5 +1,6 @@
 """What producers share: working through many samples in little memory."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -42,3 +43,29 @@ def check_class_numbers(labels: nn.Array, port: nn.Port, first_sample: int) -> N
             f"sample {first_sample + at // labels[0].size} (counting from 0) has the label "
             f"{labels.flat[at]:g}, but '{port.name}' needs {needs}"
         )
+
+
+def sample_shape(found: tuple[int, ...], port: nn.Port, label: bool) -> tuple[int, ...] | None:
+    """The port's shape that `found` stands for. Flat ones fit, but 32:32:3 is not 3:32:32."""
+    axes, needed = squeezed(found), squeezed(port.shape.sample)
+    flat = min(len(axes), len(needed)) == 1
+    if axes == needed or (flat and math.prod(axes) == math.prod(needed)):
+        return port.shape.sample
+    class_numbers = port.shape.sample[:2]
+    return class_numbers if label and axes == squeezed(class_numbers) else None
+
+
+def checked_sample_shape(shape: tuple[int, ...], port: nn.Port, label: bool) -> tuple[int, ...]:
+    """As `sample_shape`, for an array with the samples along its first axis."""
+    if shape and (fitting := sample_shape(shape[1:], port, label)):
+        return fitting
+    raise nn.Error(
+        f"it holds an array of shape {shape}, but the {'label' if label else 'input'} "
+        f"'{port.name}' needs samples of {port.shape}{', or class numbers' if label else ''}"
+    )
+
+
+def features(port: nn.Port) -> nn.Array:
+    """What to standardize apart: the channels of an image, or else the columns."""
+    channels, _, width = port.shape.sample
+    return np.ones((channels, 1, 1) if channels > 1 else width, bool)

@@ -103,14 +103,14 @@ class Tripwire:
     [
         ("missing.npy", "No such file"),
         ("shape.npy", "shape (2, 5), but the input 'features' needs samples of 1:2:2"),
-        ("objects.npy", "cannot be read as an array of numbers"),
+        ("objects.npy", "a pickle is never loaded"),
         ("words.npy", "needs numbers"),
-        ("cut.npy", "cannot be read as an array of numbers"),
-        ("archive.npz", "numpy.save"),
+        ("cut.npy", "cut short"),
+        ("archive.npz", "holds the arrays 'arr_0', 'arr_1'"),
         ("cut.raw", "20 bytes end inside a sample"),
         ("cut.idx", "cut short"),
         ("empty.raw", "no samples"),
-        ("folder", "needs to be a file"),
+        ("folder", "needs JPEG, PNG or BMP images"),
     ],
 )
 def test_a_bad_file_is_named_and_nothing_is_written(run, name, cause):
@@ -119,7 +119,7 @@ def test_a_bad_file_is_named_and_nothing_is_written(run, name, cause):
     np.save("words.npy", ["a", "b", "c", "d"])
     np.save("cut.npy", X)
     os.truncate("cut.npy", 200)
-    np.savez("archive.npz", X)
+    np.savez("archive.npz", X, X)
     Path("cut.raw").write_bytes(bytes(20))
     write_idx(Path("cut.idx"), np.zeros((3, 2, 2)))
     os.truncate("cut.idx", 20)

@@ -1,0 +1,218 @@
+"""What a model learns about its data: taken from the training set once, and used ever after."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nntrainer_core.context import Array, Batch, DataContext, Port, Producer, calling, place_of
+from nntrainer_core.errors import Error, Place, PluginError, located
+from nntrainer_core.graph import Settings
+from nntrainer_core.model.runtime import Runtime
+from nntrainer_core.model.sections import Section
+
+_KEYS = ("class_names", "input_scaling", "data_notes")
+_CHUNK_VALUES = 1 << 16
+
+
+def known_to_model(runtime: Runtime) -> dict[str, Any]:
+    """The fields of a `DataContext` that hold what was learnt."""
+    settings = runtime.description.settings
+    _check_fit(runtime, settings)
+    return {"class_names": settings.class_names, "notes": dict(settings.data_notes or {})}
+
+
+def learn(
+    runtime: Runtime, producer: Producer, ctx: DataContext, samples: Sequence[int] | None = None
+) -> None:
+    """Keep what an open training set offered, wherever the model does not know better.
+
+    The statistics are those of `samples`, or of all. A stream always gives all.
+    """
+    offered, settings = ctx.offered, runtime.description.settings
+    changes: dict[str, Any] = {}
+    if offered.class_names and settings.class_names is None:
+        changes["class_names"] = offered.class_names
+    if offered.notes.keys() - (settings.data_notes or {}).keys():
+        changes["data_notes"] = {**offered.notes, **(settings.data_notes or {})}
+    if settings.input_scaling is None and (offered.standardize or offered.pixels):
+        entries: list[dict[str, Any]] = [{} for _ in ctx.inputs]
+        if not runtime.clock.iteration:
+            with calling(producer, "read" if _has_read(producer) else "fill"):
+                for i, statistics in _measure(producer, ctx, samples).items():
+                    entries[i] |= statistics
+            for i in offered.pixels:
+                entries[i]["pixels"] = True
+        elif offered.standardize:
+            warnings.warn(
+                f"{(place_of(producer) or Place()).text('standardize')}: ignored, because the "
+                "model has been trained on inputs that were not scaled",
+                stacklevel=1,
+            )
+        changes["input_scaling"] = entries
+    if changes:
+        with located(place_of(producer)):
+            changed = settings.with_properties(**changes)
+        _check_fit(runtime, changed)
+        _keep(runtime, changed)
+
+
+def take_over(runtime: Runtime, sections: Sequence[Section], *, classes: bool = True) -> None:
+    """Weights mean nothing without what was learnt beside them, so that comes along from a file.
+
+    What the user gave to a model that has not been trained stays.
+    """
+    stored = next((section.values for section in sections if section.name == "model"), {})
+    old = settings = runtime.description.settings
+    for key in _KEYS if classes else _KEYS[1:]:
+        if key in stored and (getattr(old, key) is None or runtime.clock.iteration):
+            changed = settings.with_properties(**{key: stored[key]})
+            settings = settings if _misfit(runtime, changed) else changed
+    if settings is not old:
+        _keep(runtime, settings)
+
+
+def scale_inputs(runtime: Runtime, batch: Batch, samples: int) -> None:
+    """Scale a batch's first `samples` in place. It is the one place where scaling is applied."""
+    settings = runtime.description.settings
+    if settings.input_scaling:
+        _check_fit(runtime, settings)
+        for inputs, statistics in zip(batch.inputs, settings.input_scaling.statistics, strict=True):
+            if statistics:
+                with np.errstate(over="ignore"):
+                    inputs[:samples] -= statistics[0]
+                    inputs[:samples] /= statistics[1]
+
+
+def _keep(runtime: Runtime, settings: Settings) -> None:
+    description, scaling = replace(runtime.description, settings=settings), settings.input_scaling
+    planned = [port.pixels for port in runtime.plan.ports.inputs]
+    # Nothing else of it reaches the plan, and a new plan moves every weight.
+    if scaling is not None and planned != [scaling.has_pixels(i) for i in range(len(planned))]:
+        runtime.change(description, move=True)
+    else:
+        runtime.description = description
+
+
+def _check_fit(runtime: Runtime, settings: Settings) -> None:
+    if error := _misfit(runtime, settings):
+        error.place = place_of(settings)
+        raise error
+
+
+def _misfit(runtime: Runtime, settings: Settings) -> Error | None:
+    ports, names, scaling = runtime.plan.ports, settings.class_names, settings.input_scaling
+    if names and ports.outputs:
+        output = ports.outputs[0]
+        if len(names) != (classes := max(output.shape.width, 2)):
+            return Error(
+                f"found {len(names)} names, but '{output.name}' tells {classes} classes apart",
+                key="class_names",
+            )
+    if scaling and len(scaling) != len(ports.inputs):
+        return Error(
+            f"it is for {len(scaling)} input(s), but the model has {len(ports.inputs)}",
+            key="input_scaling",
+        )
+    for port, statistics in zip(ports.inputs, scaling.statistics if scaling else (), strict=False):
+        if statistics and not _broadcasts(statistics[0], port):
+            return Error(
+                f"its shape {statistics[0].shape} does not fit '{port.name}' ({port.shape})",
+                key="input_scaling",
+            )
+    return None
+
+
+def _broadcasts(values: Array, port: Port) -> bool:
+    pairs = zip(values.shape[::-1], port.shape.sample[::-1], strict=False)
+    return values.ndim <= 3 and all(found in (1, needed) for found, needed in pairs)
+
+
+class _Moments:
+    """Means and deviations of a sample's values, pooled along the axes where `chosen` has length 1.
+
+    Chunks are joined as in Chan, Golub and LeVeque (1979), which keeps the deviation of values that
+    are large and close together.
+    """
+
+    def __init__(self, chosen: Array) -> None:
+        self._chosen = chosen
+        self._shape = (1,) * (4 - chosen.ndim) + chosen.shape
+        self._axes = tuple(axis for axis, length in enumerate(self._shape) if length == 1)
+        self._count = 0
+        self._mean, self._squares = np.zeros(self._shape), np.zeros(self._shape)
+
+    def add(self, samples: Array) -> None:
+        mean = samples.mean(self._axes, np.float64, keepdims=True)
+        count, shift = samples.size // mean.size, mean - self._mean
+        share = count / (self._count + count)
+        self._squares += np.square(samples - mean).sum(self._axes, keepdims=True)
+        self._squares += np.square(shift) * self._count * share
+        self._mean += shift * share
+        self._count += count
+
+    def result(self) -> dict[str, Any]:
+        mean = self._mean.reshape(self._chosen.shape)
+        std = np.sqrt(self._squares / max(self._count, 1)).reshape(mean.shape)
+        # Dividing a constant column by its rounding error would blow up any other value in it.
+        varies = std > np.maximum(np.abs(mean) * 1e-9, 1e-30)
+        return {
+            "mean": _short(np.where(self._chosen, mean, 0)),
+            "std": _short(np.where(self._chosen & varies, std, 1)),
+        }
+
+
+def _short(values: Array) -> Any:
+    """As lists, with no more digits than float32 has."""
+    return values.astype(np.float32).astype(str).astype(float).tolist()
+
+
+def _measure(
+    producer: Producer, ctx: DataContext, samples: Sequence[int] | None
+) -> Mapping[int, dict[str, Any]]:
+    moments = {}
+    for i, chosen in ctx.offered.standardize.items():
+        if i not in range(len(ctx.inputs)) or not _broadcasts(chosen, ctx.inputs[i]):
+            raise PluginError(f"asked to standardize input {i} by the shape {chosen.shape}")
+        moments[i] = _Moments(chosen)
+    for batch, count in _batches(producer, ctx, samples) if moments else ():
+        if found := batch.not_finite(count):
+            raise Error(f"{found}, so the inputs cannot be standardized")
+        for i, each in moments.items():
+            each.add(batch.inputs[i][:count])
+    return {i: each.result() for i, each in moments.items()}
+
+
+def _batches(
+    producer: Producer, ctx: DataContext, samples: Sequence[int] | None
+) -> Iterator[tuple[Batch, int]]:
+    """An epoch in buffers of its own, whose size is not the model's, so that it changes no bit."""
+    size = sum(port.shape.sample_size for port in (*ctx.inputs, *ctx.labels))
+    room = max(_CHUNK_VALUES // size, 1)
+
+    def batch(numbers: Array) -> Batch:
+        inputs, labels = (
+            [(port, np.empty((len(numbers), *port.shape.sample), port.dtype)) for port in ports]
+            for ports in (ctx.inputs, ctx.labels)
+        )
+        return Batch(inputs, labels, numbers)
+
+    producer.restart(0)
+    if _has_read(producer):
+        samples = range(producer.length() or 0) if samples is None else samples
+        for start in range(0, len(samples), room):
+            indices = np.array(samples[start : start + room], np.int64)
+            producer.read(indices, filled := batch(indices))
+            yield filled, len(indices)
+        return
+    done, count = 0, room
+    while count == room:
+        if count := producer.fill(filled := batch(np.arange(done, done + room))):
+            yield filled, count
+        done += count
+
+
+def _has_read(producer: Producer) -> bool:
+    return type(producer).read is not Producer.read

@@ -1,0 +1,279 @@
+import io
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+import numpy as np
+
+import nntrainer_core as nn
+from nntrainer_plugins.producers.classes import class_numbers, folded, in_order, listed
+from nntrainer_plugins.producers.csv_columns import Cells, find_columns
+from nntrainer_plugins.producers.csv_file import DELIMITERS, Table
+from nntrainer_plugins.producers.csv_numbers import MARKS, decimal_mark, looks_like_number
+from nntrainer_plugins.producers.records import Records, about_file, open_regular
+from nntrainer_plugins.producers.spool import append, open_spool
+
+_CHUNK_VALUES = 1 << 14
+
+
+def _example(directory: Path) -> dict[str, Path]:
+    rows = (f"{i};{i},5;{'abc'[i % 3]}\n" for i in range(10))
+    (path := directory / "samples.csv").write_text("x;y;kind\n" + "".join(rows))
+    return {"path": path}
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The note that a model keeps. Each category's values are in the order of their numbers."""
+
+    columns: list[str] = field(default_factory=list)
+    has_header: bool = True
+    inputs: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    categories: dict[str, list[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for names in (self.columns, self.inputs, self.labels, *self.categories.values()):
+            if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+                raise TypeError
+
+
+class Csv(nn.Producer):
+    """A table in a CSV or TSV file, with a sample in each row.
+
+    The input columns fill the model's inputs in order, and so do the label columns. One column
+    can give the class, as a number or a word. The file is parsed once, into a temporary file (in
+    TMPDIR). What is not given is as it was in training.
+    """
+
+    path: Path = nn.prop(help="The file.")
+    inputs: tuple[str, ...] = nn.prop(
+        default=(), help="Columns by name, or first:last. By default all but the labels."
+    )
+    labels: tuple[str, ...] = nn.prop(default=(), help="Columns by name. By default the last.")
+    categories: tuple[str, ...] = nn.prop(
+        default=(),
+        help="Input columns of words or IDs, for an embedding. The training set's values are "
+        "numbered from 1, and any other is 0.",
+    )
+    standardize: bool = nn.prop(
+        default=False,
+        help="Have the model scale each input that is no category to mean 0 and deviation 1.",
+    )
+    header: bool | None = nn.prop(
+        default=None, help="Whether a row names the columns. Without one they are 1, 2, 3 and on."
+    )
+    delimiter: Literal["comma", "semicolon", "tab", "bar"] | None = nn.prop(
+        default=None, help="By default, the one that splits the first rows."
+    )
+    decimal: Literal["point", "comma"] | None = nn.prop(
+        default=None, help="By default, the mark of the first number that leaves no doubt."
+    )
+    encoding: str = nn.prop(default="utf-8-sig", help="Of the text, by Python's name for it.")
+
+    examples = (nn.Example(setup=_example, input_shape=2, label_shape=3),)
+
+    _files: ExitStack | None = None
+
+    def validate(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except (LookupError, ValueError):
+            raise nn.Error(f"{self.encoding!r:.40} is no text encoding", key="encoding") from None
+
+    def open(self, ctx: nn.DataContext) -> None:
+        try:
+            trained = _Layout(**ctx.notes.get("csv", {}))
+        except (TypeError, AttributeError):
+            raise nn.Error("the model's data_notes on csv are damaged", key="type") from None
+        self._ctx, self._files = ctx, ExitStack()
+        with about_file(self.path, "path"), open_regular(self.path) as file:
+            delimiter = DELIMITERS[self.delimiter] if self.delimiter else None
+            wanted = self.inputs or trained.inputs
+            table = Table(file, self.encoding, delimiter, self.header, wanted)
+            self._load(table, trained, open_spool(self._files))
+
+    def length(self) -> int:
+        return self._records.count
+
+    def read(self, indices: nn.Array, batch: nn.Batch) -> None:
+        for rows, stored in self._records.read(indices):
+            values = stored.copy()
+            for at, numbers in self._numbers.items():
+                values[:, at] = numbers[values[:, at].astype(np.intp)]
+            for i, port in enumerate(self._ctx.inputs):
+                part, values = np.hsplit(values, [port.shape.sample_size])
+                batch.set_input(part.reshape(-1, *port.shape.sample), i, row=rows.start)
+            for i, shape in enumerate(self._label_shapes):
+                part, values = np.hsplit(values, [np.prod(shape)])
+                batch.set_label(part.reshape(-1, *shape), i, row=rows.start)
+
+    def close(self) -> None:
+        if self._files:
+            self._files.close()
+
+    def _load(self, table: Table, trained: _Layout, spool: BinaryIO) -> None:
+        ctx, names = self._ctx, _names(table, trained)
+        inputs, labels = self._choose(names, trained)
+        self._label_shapes = _label_shapes(ctx.labels, names, labels) if ctx.needs_labels else []
+        # Categories are known by their place among the inputs, so a file may name them otherwise.
+        known = {
+            i: trained.categories[name]
+            for i, name in zip(inputs, trained.inputs, strict=False)
+            if name in trained.categories
+        }
+        categories = {*known, *find_columns(names, self.categories, "categories")}
+        if stray := categories - set(inputs):
+            raise nn.Error(f"the category {names[min(stray)]!r} is not among the inputs")
+        classes = labels[:1] if labels and self._has_classes(table, labels[0]) else []
+        chosen = inputs + labels
+        cells = Cells(table, chosen, {*categories, *classes})
+        self._records = self._spool(table, cells, chosen, len(classes), spool)
+
+        self._numbers: dict[int, nn.Array] = {}
+        for i, words in cells.words.items():
+            places = {w: cells.place(words.first_rows[c], i) for w, c in words.codes.items()}
+            if i in classes:
+                numbers = class_numbers(ctx, words.counts, places)
+            else:
+                known.setdefault(i, in_order(set(map(folded, words.codes))))
+                numbers = self._category_numbers(known[i], places)
+            self._numbers[chosen.index(i)] = np.array([numbers[word] for word in words.codes])
+        layout = _Layout(
+            list(names),
+            table.has_header,
+            [names[i] for i in inputs],
+            [names[i] for i in labels],
+            {names[i]: values for i, values in known.items()},
+        )
+        ctx.remember(notes={"csv": asdict(layout)})
+        if self.standardize:
+            ctx.remember(standardize=_masks(ctx.inputs, [i not in categories for i in inputs]))
+
+    def _choose(self, names: Sequence[str], trained: _Layout) -> tuple[list[int], list[int]]:
+        """The indexes of the input columns, and of the label columns if they are needed."""
+        ctx = self._ctx
+        needed = sum(port.shape.sample_size for port in ctx.inputs)
+        named = [i for i, name in enumerate(names) if name]  # pandas gives its index no name
+        inputs = find_columns(names, self.inputs or trained.inputs, "inputs")
+        if given := self.labels or trained.labels:
+            wanted = ctx.needs_labels or not inputs
+            labels = find_columns(names, given, "labels") if wanted else []
+        elif not ctx.needs_labels and len(named) == needed:
+            labels = []
+        else:
+            rest = sorted(set(named) - set(inputs)) if inputs else named[needed:]
+            whole = sum(port.shape.sample_size for port in ctx.labels)
+            labels = rest if len(rest) == whole else (rest or named)[-max(len(ctx.labels), 1) :]
+        inputs = inputs or sorted(set(named) - set(labels))
+        if len(inputs) != needed:
+            raise nn.Error(
+                f"found {len(inputs):,} input columns ({listed([names[i] for i in inputs])}), but "
+                f"the model takes {needed:,} values. Pick columns with inputs and labels."
+            )
+        labels = labels if ctx.needs_labels else []
+        if twice := sorted({*inputs} & {*labels}):
+            raise nn.Error(f"the column {names[twice[0]]!r} is both an input and a label")
+        if len({*inputs}) < len(inputs) or len({*labels}) < len(labels):
+            raise nn.Error("a column is picked twice")
+        # A later file is read by these names, so they must be unique.
+        find_columns(names, [names[i] for i in inputs + labels if names[i]], "inputs")
+        return inputs, labels
+
+    def _has_classes(self, table: Table, column: int) -> bool:
+        """A single output takes numbers as they are, or two words."""
+        if self._label_shapes[0] not in ((1, 1), (1, 1, 1)):
+            return False
+        if self._ctx.class_names or self._ctx.labels[0].shape.width > 1:
+            return True
+        cells = [c[column] for _, c in islice(table.rows(), 20) if column < len(c)]
+        return 2 * sum(map(looks_like_number, cells)) < len(cells)
+
+    def _spool(
+        self, table: Table, cells: Cells, chosen: Sequence[int], classes: int, spool: BinaryIO
+    ) -> Records:
+        """Parse every row, so that a bad cell is refused before the first step."""
+        given = MARKS[self.decimal] if self.decimal else None
+        rows = cells.values(given or decimal_mark(cells.with_marks(), table.delimiter))
+        limits = [
+            _limits(port, shape)
+            for port, shape in zip(self._ctx.labels, self._label_shapes, strict=False)
+            for _ in range(np.prod(shape))
+        ][classes:]
+        first, count = len(chosen) - len(limits), 0
+        while chunk := list(islice(rows, max(_CHUNK_VALUES // len(chosen), 1))):
+            values = np.array([row for _, row in chunk], np.float32)
+            for at, (low, high, whole) in enumerate(limits, first):
+                column = values[:, at]
+                bad = (column < low) | (column > high) | (whole & (column != np.floor(column)))
+                if bad.any():
+                    raise nn.Error(
+                        f"{cells.place(chunk[bad.argmax()][0], chosen[at])}: found "
+                        f"{column[bad.argmax()]:g}, but the label needs a "
+                        f"{'class number' if whole else 'value'} from {low} to {high}"
+                    )
+            append(spool, values.tobytes())
+            count += len(chunk)
+        if not count:
+            raise nn.Error("it has a header, but no samples below it")
+        return Records(spool, np.dtype(np.float32), len(chosen), count)
+
+    def _category_numbers(self, known: Sequence[str], places: dict[str, str]) -> dict[str, int]:
+        index = {value: number for number, value in enumerate(known, 1)}
+        numbers = {word: index.get(folded(word), 0) for word in places}
+        if unseen := [word for word, number in numbers.items() if not number]:
+            warnings.warn(
+                f"{self.path}: {places[unseen[0]]}: {len(unseen):,} value(s) that training did not "
+                f"have count as category 0, such as {unseen[0][:40]!r}",
+                stacklevel=1,
+            )
+        return numbers
+
+
+def _names(table: Table, trained: _Layout) -> list[str]:
+    """Where this file or the training set has no header, columns go by their positions."""
+    if trained.inputs and not (table.has_header and trained.has_header):
+        if len(table.columns) == len(trained.columns):
+            return trained.columns
+        if len(table.columns) == len(trained.inputs):
+            return trained.inputs
+        raise nn.Error(
+            f"it has {len(table.columns)} columns, but without names to go by it needs the "
+            f"{len(trained.columns)} of the training set, or its {len(trained.inputs)} inputs"
+        )
+    return table.columns
+
+
+def _label_shapes(
+    ports: Sequence[nn.Port], names: Sequence[str], labels: Sequence[int]
+) -> list[tuple[int, ...]]:
+    """Labels have a column for each value, or else for each class number."""
+    choices = [[port.shape.sample[:axes] for port in ports] for axes in (3, 2)]
+    counts = [sum(int(np.prod(shape)) for shape in shapes) for shapes in choices]
+    if len(labels) not in counts:
+        raise nn.Error(
+            f"found {len(labels)} label column(s) ({listed([names[i] for i in labels])}), but the "
+            f"model needs {' or '.join(map(str, sorted(set(counts))))}"
+        )
+    return choices[counts.index(len(labels))]
+
+
+def _limits(port: nn.Port, shape: tuple[int, ...]) -> tuple[float, float, bool]:
+    """The lowest and highest value of a label's cells, and whether they are class numbers."""
+    if len(shape) == 2 and port.shape.width > 1:
+        return 0, port.shape.width - 1, True
+    return *(port.bounds or (-np.inf, np.inf)), False
+
+
+def _masks(ports: Sequence[nn.Port], scaled: Sequence[bool]) -> dict[int, nn.Array]:
+    masks, rest = {}, np.array(scaled)
+    for i, port in enumerate(ports):
+        mask, rest = np.split(rest, [port.shape.sample_size])
+        flat = port.shape.sample[:2] == (1, 1)
+        if mask.any():
+            masks[i] = mask if flat else mask.reshape(port.shape.sample)
+    return masks

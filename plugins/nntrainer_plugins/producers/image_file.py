@@ -1,0 +1,80 @@
+"""An image file as an array, the way that a viewer shows it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+import nntrainer_core as nn
+from nntrainer_plugins.producers.records import open_regular
+
+try:
+    from PIL import BmpImagePlugin, Image, ImageOps, JpegImagePlugin, PngImagePlugin
+except ImportError:
+    raise nn.Error("images need Pillow: pip install 'nntrainer-core[images]'") from None
+
+MAX_PIXELS = 64_000_000
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# The content picks among these, and no other decoder ever sees a file.
+_DECODERS = {
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+}
+
+
+def check_image(path: Path) -> None:
+    """Refuse what the header alone gives away."""
+    with open_regular(path) as file, _decoding():
+        _opened(file)
+
+
+def read_image(path: Path, shape: tuple[int, int, int], *, crop: bool) -> nn.Array:
+    """Pixels from 0 to 1, as (channels, height, width)."""
+    channels, height, width = shape
+    with open_regular(path) as file, _decoding():
+        image = _opened(file)
+        # A JPEG can be decoded at a fraction of its size, time and memory. It may yet be turned.
+        image.draft(None, (2 * max(height, width),) * 2)
+        ImageOps.exif_transpose(image, in_place=True)
+        deep = image.mode.startswith("I")  # Pillow would clip 16-bit grey to 8 bits, not scale it
+        image = image.convert("F") if deep else _in_mode(image, _MODES[channels])
+        resize = ImageOps.fit if crop else Image.Image.resize
+        pixels = np.asarray(resize(image, (width, height), Image.Resampling.BILINEAR), np.float32)
+    pixels = pixels.reshape(height, width, -1).transpose(2, 0, 1) / (65535 if deep else 255)
+    if deep:
+        return np.concatenate([pixels, pixels, pixels, np.ones_like(pixels)][:channels])
+    return pixels
+
+
+def _opened(file: BinaryIO) -> Image.Image:
+    start = file.read(2)
+    if start not in _DECODERS:
+        raise nn.Error("it is not a JPEG, PNG or BMP image" if start else "it is empty")
+    file.seek(0)
+    image = _DECODERS[start](file)
+    if image.width * image.height > MAX_PIXELS:
+        raise nn.Error(
+            f"it has {image.width:,} x {image.height:,} pixels, but the limit is {MAX_PIXELS:,}"
+        )
+    return image
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    if image.has_transparency_data and mode != "RGBA":
+        # The colour under a clear pixel is arbitrary, so the image is laid on white.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (nn.Error, MemoryError):
+        raise
+    except Exception as error:  # Pillow has no one exception for bad data
+        raise nn.Error(f"the image is damaged: {error}") from None
