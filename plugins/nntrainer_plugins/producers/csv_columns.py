@@ -110,6 +110,8 @@ class Cells:
         found = f"found {cell.strip()[:40]!r}" if cell.strip() else "the cell is empty"
         other = parse_number(cell, "," if mark == "." else ".") is not None
         hint = f" with the decimal mark {mark!r}, like the others" if other else ""
+        if not other and cell.strip() and row == next(self._table.rows())[0]:
+            hint = ". A column of words can be one of the labels, or of the categories."
         raise nn.Error(f"{self.place(row, column)}: {found}, but it needs a number{hint}")
 
     def _code(self, word: str, row: int, column: int) -> int:
