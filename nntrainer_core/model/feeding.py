@@ -153,7 +153,7 @@ def feed_one_batch(runtime: Runtime, x: Any, y: Any) -> Program:
 
 
 def _check(runtime: Runtime, batch: Batch, samples: int, mode: Mode) -> None:
-    scale_inputs(runtime, batch, samples)
+    scale_inputs(runtime, batch.inputs, samples)
     batch.check_labels(samples)
     if mode == "train" and samples and (found := batch.not_finite(samples)):
         runtime.program(mode, samples).rehearse(found)

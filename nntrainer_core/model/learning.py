@@ -1,7 +1,7 @@
 """What a model learns about its data: taken from the training set once, and used ever after."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +13,11 @@ from nntrainer_core.graph import Settings
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section
 
-_KEYS = ("class_names", "input_scaling", "data_notes")
+# Each key of [Model] that is learnt, and the place of the weight that it stands or falls with.
+_KEYS = {"class_names": -1, "input_scaling": 0, "data_notes": 0}
 _CHUNK_VALUES = 1 << 16
+
+HeldOut = Callable[[Array, int], Array]
 
 
 def known_to_model(runtime: Runtime) -> dict[str, Any]:
@@ -25,11 +28,11 @@ def known_to_model(runtime: Runtime) -> dict[str, Any]:
 
 
 def learn(
-    runtime: Runtime, producer: Producer, ctx: DataContext, samples: Sequence[int] | None = None
+    runtime: Runtime, producer: Producer, ctx: DataContext, held_out: HeldOut | None = None
 ) -> None:
     """Keep what an open training set offered, wherever the model does not know better.
 
-    The statistics are those of `samples`, or of all. A stream always gives all.
+    `held_out(indices, length)` is true for the samples to leave out of the statistics.
     """
     offered, settings = ctx.offered, runtime.description.settings
     changes: dict[str, Any] = {}
@@ -41,7 +44,7 @@ def learn(
         entries: list[dict[str, Any]] = [{} for _ in ctx.inputs]
         if not runtime.clock.iteration:
             with calling(producer, "read" if _has_read(producer) else "fill"):
-                for i, statistics in _measure(producer, ctx, samples).items():
+                for i, statistics in _measure(producer, ctx, held_out).items():
                     entries[i] |= statistics
             for i in offered.pixels:
                 entries[i]["pixels"] = True
@@ -59,14 +62,14 @@ def learn(
         _keep(runtime, changed)
 
 
-def take_over(runtime: Runtime, sections: Sequence[Section], *, classes: bool = True) -> None:
+def take_over(runtime: Runtime, sections: Sequence[Section], loaded: Collection[str]) -> None:
     """Weights mean nothing without what was learnt beside them, so that comes along from a file.
 
     What the user gave to a model that has not been trained stays.
     """
     stored = next((section.values for section in sections if section.name == "model"), {})
     old = settings = runtime.description.settings
-    for key in _KEYS if classes else _KEYS[1:]:
+    for key in _keys_of(runtime, loaded):
         if key in stored and (getattr(old, key) is None or runtime.clock.iteration):
             changed = settings.with_properties(**{key: stored[key]})
             settings = settings if _misfit(runtime, changed) else changed
@@ -74,23 +77,34 @@ def take_over(runtime: Runtime, sections: Sequence[Section], *, classes: bool = 
         _keep(runtime, settings)
 
 
-def scale_inputs(runtime: Runtime, batch: Batch, samples: int) -> None:
+def forget_skipped(runtime: Runtime, loaded: Collection[str], given: Collection[str]) -> None:
+    """A new head learns its own classes, and a new first layer its own inputs."""
+    if stale := _KEYS.keys() - {*_keys_of(runtime, loaded), *given}:
+        _keep(runtime, runtime.description.settings.with_properties(**dict.fromkeys(stale)))
+
+
+def scale_inputs(runtime: Runtime, arrays: Sequence[Array], samples: int) -> None:
     """Scale a batch's first `samples` in place. It is the one place where scaling is applied."""
     settings = runtime.description.settings
     if settings.input_scaling:
         _check_fit(runtime, settings)
-        for inputs, statistics in zip(batch.inputs, settings.input_scaling.statistics, strict=True):
+        for inputs, statistics in zip(arrays, settings.input_scaling.statistics, strict=True):
             if statistics:
                 with np.errstate(over="ignore"):
                     inputs[:samples] -= statistics[0]
                     inputs[:samples] /= statistics[1]
 
 
+def _keys_of(runtime: Runtime, loaded: Collection[str]) -> list[str]:
+    weights = runtime.plan.weights
+    return [key for key, at in _KEYS.items() if not weights or weights[at].name in loaded]
+
+
 def _keep(runtime: Runtime, settings: Settings) -> None:
     description, scaling = replace(runtime.description, settings=settings), settings.input_scaling
-    planned = [port.pixels for port in runtime.plan.ports.inputs]
+    ports = enumerate(runtime.plan.ports.inputs)
     # Nothing else of it reaches the plan, and a new plan moves every weight.
-    if scaling is not None and planned != [scaling.has_pixels(i) for i in range(len(planned))]:
+    if any(port.pixels != bool(scaling and scaling.has_pixels(i)) for i, port in ports):
         runtime.change(description, move=True)
     else:
         runtime.description = description
@@ -170,14 +184,14 @@ def _short(values: Array) -> Any:
 
 
 def _measure(
-    producer: Producer, ctx: DataContext, samples: Sequence[int] | None
+    producer: Producer, ctx: DataContext, held_out: HeldOut | None
 ) -> Mapping[int, dict[str, Any]]:
     moments = {}
     for i, chosen in ctx.offered.standardize.items():
         if i not in range(len(ctx.inputs)) or not _broadcasts(chosen, ctx.inputs[i]):
             raise PluginError(f"asked to standardize input {i} by the shape {chosen.shape}")
         moments[i] = _Moments(chosen)
-    for batch, count in _batches(producer, ctx, samples) if moments else ():
+    for batch, count in _batches(producer, ctx, held_out) if moments else ():
         if found := batch.not_finite(count):
             raise Error(f"{found}, so the inputs cannot be standardized")
         for i, each in moments.items():
@@ -186,7 +200,7 @@ def _measure(
 
 
 def _batches(
-    producer: Producer, ctx: DataContext, samples: Sequence[int] | None
+    producer: Producer, ctx: DataContext, held_out: HeldOut | None
 ) -> Iterator[tuple[Batch, int]]:
     """An epoch in buffers of its own, whose size is not the model's, so that it changes no bit."""
     size = sum(port.shape.sample_size for port in (*ctx.inputs, *ctx.labels))
@@ -201,11 +215,13 @@ def _batches(
 
     producer.restart(0)
     if _has_read(producer):
-        samples = range(producer.length() or 0) if samples is None else samples
-        for start in range(0, len(samples), room):
-            indices = np.array(samples[start : start + room], np.int64)
-            producer.read(indices, filled := batch(indices))
-            yield filled, len(indices)
+        length = producer.length() or 0
+        for start in range(0, length, room):
+            indices = np.arange(start, min(start + room, length), dtype=np.int64)
+            indices = indices[~held_out(indices, length)] if held_out else indices
+            if len(indices):
+                producer.read(indices, filled := batch(indices))
+                yield filled, len(indices)
         return
     done, count = 0, room
     while count == room:

@@ -188,7 +188,7 @@ def _write_table(target: Path, records: Iterable[dict[str, Any]], first_output: 
             values = record.get("values", {})
             for name, v in (values if isinstance(values, dict) else {first_output: values}).items():
                 cells |= {f"{name}[{i}]" if v.size > 1 else name: x for i, x in enumerate(v.flat)}
-            rows = [cells.values()] if number else [cells.keys(), cells.values()]
+            rows: list[Iterable[Any]] = [cells.values()] if number else [cells, cells.values()]
             csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(
                 map(_inert, row) for row in rows
             )

@@ -1,6 +1,6 @@
 """An image file as an array, the way that a viewer shows it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -19,7 +19,7 @@ MAX_PIXELS = 64_000_000
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # The content picks among these, and no other decoder ever sees a file.
-_DECODERS = {
+_DECODERS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     b"\x89P": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
@@ -43,8 +43,9 @@ def read_image(path: Path, shape: tuple[int, int, int], *, crop: bool) -> nn.Arr
         deep = image.mode.startswith("I")  # Pillow would clip 16-bit grey to 8 bits, not scale it
         image = image.convert("F") if deep else _in_mode(image, _MODES[channels])
         resize = ImageOps.fit if crop else Image.Image.resize
-        pixels = np.asarray(resize(image, (width, height), Image.Resampling.BILINEAR), np.float32)
-    pixels = pixels.reshape(height, width, -1).transpose(2, 0, 1) / (65535 if deep else 255)
+        pixels = np.array(resize(image, (width, height), Image.Resampling.BILINEAR), np.float32)
+    pixels = pixels.reshape(height, width, -1).transpose(2, 0, 1)
+    pixels /= 65535 if deep else 255
     if deep:
         return np.concatenate([pixels, pixels, pixels, np.ones_like(pixels)][:channels])
     return pixels

@@ -20,12 +20,12 @@ class Indexed(nn.Producer):
 
     def open(self, ctx: nn.DataContext) -> None:
         self._ctx = ctx
-        self._samples: Any = self.samples
-        if not (hasattr(self.samples, "__len__") and hasattr(self.samples, "__getitem__")):
+        samples: Any = self.samples
+        if not (hasattr(samples, "__len__") and hasattr(samples, "__getitem__")):
             raise nn.Error(
                 f"found {self.samples!r:.60}, but it needs __len__ and __getitem__", key="samples"
             )
-        self._length = len(self._samples)
+        self._samples, self._length = samples, len(samples)
 
     def length(self) -> int:
         return self._length

@@ -58,6 +58,16 @@ def test_it_is_saved_and_not_learnt_again(tmp_path):
         assert other.description.settings.input_scaling == model.description.settings.input_scaling
 
 
+def test_a_new_head_keeps_the_scaling_and_not_the_classes(tmp_path):
+    layers = [source(3), dense(4), dense(3, name="head", activation="softmax")]
+    (model := nn.Model(layers, loss="cross", optimizer="sgd")).fit(Rows(x=X[:20]))
+    model.save(path := tmp_path / "m.safetensors")
+    (fresh := nn.Model(layers)).load_weights(path, skip="head")
+    for other in (fresh, nn.Model.load(path, skip="head", overrides={"head.unit": 5})):
+        assert other.class_names is None
+        assert other.description.settings.input_scaling == model.description.settings.input_scaling
+
+
 def test_a_model_that_was_trained_unscaled_stays_so():
     (model := new()).train_step(X[:4], Y[:4])
     with pytest.warns(UserWarning, match="standardize: ignored"):
