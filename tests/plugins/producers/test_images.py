@@ -1,9 +1,14 @@
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import nntrainer_core as nn
 from nntrainer_plugins.producers import image_file
+from nntrainer_plugins.producers.image_list import ImageList
 from tests.support import source
 
 
@@ -84,3 +89,17 @@ def test_a_damaged_or_huge_image_is_named(folder, classifier, monkeypatch):
     monkeypatch.setattr(image_file, "MAX_PIXELS", 899)
     with pytest.raises(nn.Error, match=r"a/1\.png: it has 30 x 30 pixels"):
         classifier("1:2:2").fit(images)
+
+
+def test_a_list_is_sorted_read_by_any_thread_and_not_held(tmp_path):
+    (tmp_path / "a").mkdir()
+    names = [f"a/{i * 7919 % 2000:0200}.png" for i in range(2000)]
+    for name in names:
+        (tmp_path / name).touch()
+    tracemalloc.start()
+    with closing(ImageList(tmp_path, in_folders=True)) as images:
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(lambda: [images[i] for i in range(2000)]).result() == sorted(names)
+    assert peak_bytes < 200_000  # half of what the names take
