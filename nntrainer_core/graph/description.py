@@ -17,6 +17,7 @@ from nntrainer_core.context import (
     prop,
 )
 from nntrainer_core.graph.budget import Budget
+from nntrainer_core.graph.learnt import Names, Notes, Scaling
 
 DATA_SETS = ("train_set", "valid_set", "test_set")
 RESERVED_NAMES = ("model", "optimizer", "learningratescheduler", "dataset", *DATA_SETS)
@@ -66,6 +67,15 @@ class Settings(Configurable):
         default="norm", help="Measure tensors by their root mean square, or their largest value."
     )
     dynamic_warmup: int = prop(default=1, at_least=0, help="The first updates are never skipped.")
+    class_names: Names | None = prop(
+        default=None, help="Of the first output, in order. By default the training set's."
+    )
+    input_scaling: Scaling | None = prop(
+        default=None, help="Each input's mean and std, as JSON. Learnt from the training set."
+    )
+    data_notes: Notes | None = prop(
+        default=None, help="What the training set's producer needs to read more data, as JSON."
+    )
     drop_last: bool = prop(
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."
     )
