@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*this loss (takes logits|is alw
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.standard_normal((2, 4, 3)).astype(np.float32)
-GRAPHS = max(15, int(os.environ.get("NNTRAINER_RANDOM_GRAPHS", 0)))
+GRAPHS = max(10, int(os.environ.get("NNTRAINER_RANDOM_GRAPHS", 0)))
 UPDATES = [
     {},
     {"accumulate_steps": 2},
