@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--samples", type=int, default=4000, help="to tune on, for three epochs")
+    parser.add_argument("--samples", type=int, default=3000, help="to tune on, for three epochs")
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
 
