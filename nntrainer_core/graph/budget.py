@@ -3,7 +3,6 @@
 import math
 import re
 from dataclasses import dataclass
-from numbers import Real
 from typing import Self
 
 from nntrainer_core.context.values import shown
@@ -24,8 +23,8 @@ class Budget:
         """`MB` is a million bytes, and `MiB` and a bare `M` are 2^20. A number alone is bytes."""
         if isinstance(value, cls):
             return value
-        is_number = isinstance(value, Real) and not isinstance(value, bool)
-        text = f"{value:f}" if is_number else str(value).strip().lower()
+        is_huge = isinstance(value, int) and value.bit_length() > 64
+        text = "" if is_huge else str(value).strip().lower()
         if text in ("min", "minimum"):
             return cls(None)
         if match := _SIZE.fullmatch(text):
@@ -33,8 +32,10 @@ class Budget:
             unit = (1000 if b and not binary else 1024) ** (
                 "kmgt".index(prefix) + 1 if prefix else 0
             )
-            if (size_bytes := float(number) * unit) >= 1 and (prefix or size_bytes.is_integer()):
-                return cls(int(size_bytes))
+            whole, _, decimals = number.partition(".")
+            size_bytes, rest = divmod(int(whole + decimals) * unit, 10 ** len(decimals))
+            if size_bytes and (prefix or not rest):
+                return cls(size_bytes)
         raise Error(
             f"found {shown(value)}, but it needs a size such as 64MiB, 64 MB or 0.5g, a whole "
             "number of bytes, or min"

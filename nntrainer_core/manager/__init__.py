@@ -6,7 +6,6 @@ from nntrainer_core.manager.interrupts import deferred_interrupts
 from nntrainer_core.manager.plan import LayerPlan, Plan, make_plan
 from nntrainer_core.manager.route import Route
 from nntrainer_core.manager.schedule import Mode, Schedule, Step
-from nntrainer_core.manager.swap import drop_pages
 
 __all__ = [
     "Arena",
@@ -20,6 +19,5 @@ __all__ = [
     "StepView",
     "Watcher",
     "deferred_interrupts",
-    "drop_pages",
     "make_plan",
 ]

@@ -9,9 +9,10 @@ from nntrainer_core import kernels
 from nntrainer_core.context import Array, random_key
 from nntrainer_core.errors import Error
 from nntrainer_core.manager.machine_memory import memory_limit
+from nntrainer_core.manager.pieces import array_pieces, copy_in_pieces
 from nntrainer_core.manager.plan import Plan
 from nntrainer_core.manager.schedule import Mode
-from nntrainer_core.manager.swap import SwapFile, drop_pages
+from nntrainer_core.manager.swap import SwapFile
 from nntrainer_core.tensor import Tensor
 
 
@@ -65,15 +66,16 @@ class Arena:
     def initialize(self, tensor: Tensor, seed: int) -> None:
         """Give a persistent tensor its first values, which depend on the seed and its name."""
         assert tensor.initializer is not None
-        array, scale, threads = self.stored(tensor), tensor.initializer.scale, self.plan.threads
-        key = random_key(seed, "initialize", tensor.name)
-        if tensor.initializer.distribution == "normal":
-            kernels.random_normal(array, scale, key, threads=threads)
-        elif tensor.initializer.distribution == "uniform":
-            kernels.random_uniform(array, -scale, scale, key, threads=threads)
-        elif scale or array.any():  # reading untouched pages does not make them resident
-            array.fill(scale)
-        drop_pages(array)
+        scale, threads = tensor.initializer.scale, self.plan.threads
+        key, offset = random_key(seed, "initialize", tensor.name), 0
+        for piece in array_pieces(self.stored(tensor).reshape(-1)):
+            if tensor.initializer.distribution == "normal":
+                kernels.random_normal(piece, scale, key, offset, threads=threads)
+            elif tensor.initializer.distribution == "uniform":
+                kernels.random_uniform(piece, -scale, scale, key, offset, threads=threads)
+            elif scale or piece.any():  # reading untouched pages does not make them resident
+                piece.fill(scale)
+            offset += piece.size
 
     def take_over(self, old: "Arena | None", seed: int, *, release: bool) -> None:
         """Copy what persists from an earlier arena, and initialize the rest.
@@ -94,10 +96,8 @@ class Arena:
             if old is None or name not in kept:
                 self.initialize(tensor, seed)
                 continue
-            target, source = self.logical(tensor), old.logical(kept[name])
-            target[...] = source
-            drop_pages(target)
-            drop_pages(source)
+            view = Arena.stored if tensor.order == kept[name].order else Arena.logical
+            copy_in_pieces(view(old, kept[name]), view(self, tensor))
             if release and kept[name] in old.plan.persistent_offsets:
                 start = old.plan.persistent_offsets[kept[name]]
                 old._release(start, start + kept[name].size_bytes)

@@ -84,7 +84,8 @@ def _in_turns(gradient: Step, name: str, following: Sequence[Step], rows: int) -
     width = grad.size // length
     # All the parts take turns in the same bytes, which so stay in the cache.
     room = replace(grad, name=f"{grad.name}_part", shape=(rows, *row_shape), order=None)
-    scratch = {role: replace(t) for role, t in gradient.writes.items() if role[0] != "grad"}
+    others = gradient.writes.items()
+    scratch = {role: replace(t) for role, t in others if role[0] not in ("grad", "grad_rows")}
     for start in range(0, length, rows):
         part = range(start, min(start + rows, length))
         values = room.window(0, (len(part), *row_shape))

@@ -59,8 +59,14 @@ class _Transfers:
                             self._move(self.jobs[0])
                     except OSError as error:
                         self.failure = error
-                    self.jobs.popleft()
                     self.done += 1
+                    self.jobs.popleft()
+
+    def cancel(self, count: int) -> None:
+        """Let the job in hand end, forget the rest and any failure, and call `count` jobs done."""
+        with self._working:
+            self.jobs.clear()
+            self.done, self.failure = count, None
 
     def serve(self, counts: SimpleQueue[int]) -> None:
         """Work up to each count that arrives, until a 0."""
@@ -130,10 +136,12 @@ class SwapFile:
             )
 
     def settle(self) -> None:
-        """Let the transfers of a stopped step end, so that none writes into the next batch."""
+        """End the transfers of a stopped step, so that none writes into the next batch.
+
+        Ctrl-C may have come between any two lines here, so the counts are set afresh.
+        """
         if os.getpid() == self._process:
-            self._transfers.finish(self._started)
-            self._transfers.failure = None
+            self._transfers.cancel(self._started)
 
     def _check_owner(self) -> None:
         if os.getpid() != self._process:

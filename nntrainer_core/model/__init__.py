@@ -3,7 +3,7 @@
 from nntrainer_core.model.confusion import Confusion
 from nntrainer_core.model.matching import LoadReport
 from nntrainer_core.model.model import Model
-from nntrainer_core.model.pieces import array_pieces
+from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.profiling import Profile, ProfileEvent
 from nntrainer_core.model.scoring import Score
 from nntrainer_core.model.sections import Section

@@ -12,7 +12,7 @@ from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.model.learning import forget_skipped, take_over
 from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
-from nntrainer_core.model.pieces import array_pieces
+from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import from_sections, overridden, to_sections
 from nntrainer_core.model.storage import (

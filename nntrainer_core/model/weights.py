@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from nntrainer_core.context import Array
 from nntrainer_core.errors import Error, suggestion
+from nntrainer_core.manager.pieces import copy_in_pieces
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.tensor import Tensor
 
@@ -26,7 +27,8 @@ class Weights(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         with self._runtime.entered():
-            values = self._runtime.arena.logical(self._find(name)).copy()
+            held = self._runtime.arena.logical(self._find(name))
+            copy_in_pieces(held, values := np.empty(held.shape, held.dtype))
         values.flags.writeable = False
         return values
 
@@ -43,7 +45,7 @@ class Weights(Mapping[str, Array]):
                 raise Error(
                     f"cannot set '{name}': found {array.shape}, but it needs {weight.shape}"
                 )
-            self._runtime.arena.logical(weight)[...] = array.reshape(weight.shape)
+            copy_in_pieces(array.reshape(weight.shape), self._runtime.arena.logical(weight))
 
     def __iter__(self) -> Iterator[str]:
         with self._runtime.entered():

@@ -27,7 +27,7 @@ class Planner(Plugin):
     # False turns off views and in-place reuse, so that each tensor is a buffer of its own.
     allows_aliasing: ClassVar[bool] = True
     # For tests, and provisional: rewrites of the schedule to make wherever they can be made, needed
-    # or not. They are "parts", "recompute", "micro_batch" and "swap".
+    # or not. They are "lean", "parts", "recompute", "micro_batch" and "swap".
     exercises: ClassVar[Collection[str]] = ()
 
     def place(self, buffers: Sequence[Buffer]) -> Sequence[int]:

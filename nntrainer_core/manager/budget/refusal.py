@@ -4,9 +4,11 @@ from nntrainer_core.context import place_of
 from nntrainer_core.errors import Error
 from nntrainer_core.graph import size_text
 from nntrainer_core.manager.plan import Plan
+from nntrainer_core.manager.schedule import TRANSFERS
 from nntrainer_core.tensor import TensorKind
 
 _STEP_NAMES = {"feed": "input", "fetch": "output", "check": "loss check"}
+_STEP_NAMES |= dict.fromkeys(TRANSFERS, "swap")
 
 
 def refusal(smallest: Plan, budget_bytes: int) -> Error:

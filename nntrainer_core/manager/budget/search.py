@@ -5,6 +5,7 @@ choice the evictor settles the rest. Its limits count work and not time, so it a
 """
 
 import heapq
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, count
@@ -40,8 +41,8 @@ class _Cut(NamedTuple):
 def within_budget(plan: Plan, lean: Callable[[], Plan], planner: Planner) -> Plan:
     """`plan`, rewritten to fit its budget. `lean` plans it with the least scratch."""
     budget = plan.description.settings.memory_budget
-    if {"recompute", "micro_batch", "swap"} & {*planner.exercises}:
-        return _Search(lean(), plan, planner).exercised()
+    if {"lean", "recompute", "micro_batch", "swap"} & {*planner.exercises}:
+        return _Search(lean() if "lean" in planner.exercises else plan, plan, planner).exercised()
     if budget is None or (budget.size_bytes and plan.arena_bytes <= budget.size_bytes):
         return plan
     searches = [_Search(plan, plan, planner)]
@@ -183,7 +184,7 @@ class _Search:
                 best = walk
             else:
                 low = limit_bytes
-            limit_bytes = int((low * best.peak_bytes) ** 0.5)
+            limit_bytes = math.isqrt(low * best.peak_bytes) + 1
         route = best and self._route(choice, best, 0)
         return route if route and route.height_bytes < (below_bytes or 2**63) else None
 

@@ -39,11 +39,20 @@ class Aliased(Apart):
     allows_aliasing = True
 
 
+# For each rewrite that a memory budget can make, a planner that has it made wherever it can be.
+_REWRITING = {
+    f"sdk_{rewrite}": type("Rewriting", (Apart,), {"exercises": (rewrite,)})
+    for rewrite in ("lean", "parts", "recompute", "micro_batch", "swap")
+}
+
+
 def with_probes(app: nn.AppContext) -> nn.AppContext:
     """A copy of a registry that has the planners above."""
     app = app.clone()
     app.register(Apart, "sdk_apart")
     app.register(Aliased, "sdk_aliased")
+    for name, planner in _REWRITING.items():
+        app.register(planner, name)
     return app
 
 

@@ -27,7 +27,7 @@ def fixed_inputs(rig: LayerRig) -> None:
     """An input with no derivative may come from a trained layer, and hides no slope from it."""
     listed = set(rig.case.example.fixed_inputs)
     fed = rig.declared_fixed | (listed if rig.differentiable else set())
-    found = rig.run(replace(TRAINING, trained_in_front=fed), watcher=memory.results_over_nan)
+    found = rig.run(replace(TRAINING, trained_in_front=tuple(fed)), watcher=memory.results_over_nan)
     kept = {name: found[name] for name in rig.baseline}
     compare(kept, rig.baseline, "with a trained layer before each input", tolerance=ROUNDING)
     for i in sorted(rig.declared_fixed - listed):

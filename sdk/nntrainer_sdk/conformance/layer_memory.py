@@ -73,7 +73,7 @@ def nothing_on_self(rig: LayerRig) -> None:
         require_unchanged(layer, before, memory.where(view))
 
     for setting in (TRAINING, INFERENCE):
-        rig.run(setting, watcher=watcher)
+        rig.run(setting, watcher=watcher, model=rig.loaded(setting))
 
 
 @MEMORY.add(
@@ -87,7 +87,8 @@ def repeats(rig: LayerRig) -> None:
         run()
 
     for setting in (TRAINING, INFERENCE):
-        _compare_watched(rig, setting, None, "in a second model")
+        second = rig.run(setting, model=rig.loaded(setting))
+        compare(second, rig.expected(setting), f"{setting}, in a second model")
         _compare_watched(rig, setting, memory.twice, "with each phase run twice")
     _compare_watched(rig, TRAINING, interleaved, "with another model stepping between the phases")
 
@@ -134,9 +135,7 @@ def independent_samples(rig: LayerRig) -> None:
     """Where samples are declared independent, changing one changes no result of another."""
     data, other = rig.data(), rig.data(seed=5)
     for setting in (TRAINING, INFERENCE, replace(TRAINING, frozen=True)):
-        route = (
-            rig.model(setting).plan().routes["train" if setting.mode == "training" else "predict"]
-        )
+        route = rig.plan_in(setting).routes["train" if setting.mode == "training" else "predict"]
         own = [f for name, f in route.network.nodes.items() if is_own(name)]
         if not all(final.contract.declarations.independent_samples for final in own):
             continue
@@ -217,13 +216,13 @@ def _results_over(value: float) -> memory.Watcher:
 
 
 def _compare_watched(
-    rig: LayerRig, setting: Setting, watcher: memory.Watcher | None, situation: str
+    rig: LayerRig, setting: Setting, watcher: memory.Watcher, situation: str
 ) -> None:
-    expected = rig.run(setting)
+    expected = rig.expected(setting)
     compare(rig.run(setting, watcher=watcher), expected, f"{setting}, {situation}")
 
 
 def _compare_aliased(rig: LayerRig, situation: str) -> None:
     for plain in rig.settings():
         found = rig.run(replace(plain, aliasing=True))
-        compare(found, rig.run(plain), f"{plain}, {situation}", tolerance=ROUNDING)
+        compare(found, rig.expected(plain), f"{plain}, {situation}", tolerance=ROUNDING)

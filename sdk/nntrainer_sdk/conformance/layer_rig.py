@@ -1,9 +1,9 @@
 """A layer or loss inside a real model, between probes that feed it and read it."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 import nntrainer_core as nn
 from nntrainer_sdk.conformance.checks import Values
 from nntrainer_sdk.conformance.common import Rig
-from nntrainer_sdk.conformance.memory import METHODS, Run, Watcher
+from nntrainer_sdk.conformance.memory import METHODS, Run, Watcher, with_late_transfers
+from nntrainer_sdk.conformance.reuse import Rewind, Stopped, run_forward
 
 SUBJECT = "it"
 BATCH = 3
@@ -51,9 +52,11 @@ class ChannelsLast(nn.Layer):
 class Inject(nn.Loss):
     """Sends its label back as the derivative, whatever its input is."""
 
+    rereads: bool = False  # whether it asks for that input again in the backward pass
+
     def finalize(self, ctx: nn.InitContext) -> None:
         ctx.request_label(ctx.input_shape)
-        ctx.declare(derivative_reads=[])
+        ctx.declare(derivative_reads=["input"] * self.rereads)
 
     def forward(self, ctx: nn.RunContext) -> None:
         ctx.loss[...] = 0
@@ -91,6 +94,7 @@ class Setting:
     batch_size: int = BATCH
     threads: int = 1
     seed: int = 0
+    rewrite: str | None = None  # one of a planner's `exercises`
 
     def __str__(self) -> str:
         words = [f"in {self.mode}", "frozen" * self.frozen, "fed in NHWC" * self.channels_last]
@@ -102,44 +106,38 @@ class Setting:
 TRAINING, INFERENCE = Setting(), Setting("inference")
 
 
-class _ForwardDone(Exception):
-    pass
-
-
 @dataclass
 class _Recorder:
     """Copies what the subject gives as it appears, before the arena reuses it."""
 
     is_loss: bool
     watcher: Watcher | None
-    forward_only: bool
     values: Values = field(default_factory=dict)
 
     def __call__(self, view: nn.StepView, run: Run) -> None:
         step = view.step
-        if step.operation == "check" and self.forward_only:
-            raise _ForwardDone  # before any counter moves, so that random masks stay as they are
+        if step.operation == "check" and self.is_loss:
+            self.values["the loss"] = view.array(step.reads["loss", 0]).copy()
         own = is_own(step.node)
         if own and step.operation in ("clip", "decay", "update"):
             # Before the first of these it is dense, summed over its uses, and otherwise unchanged.
             grad = step.reads["grad", 0]
             name = gradient_name(grad.name.removesuffix(":grad"))
-            self.values.setdefault(name, view.array(grad).copy())
+            if not grad.whole:
+                self.values.setdefault(name, view.array(grad).copy())
         own &= step.operation in METHODS and step.operation != "update"
         if own and self.watcher:
             self.watcher(view, run)
         else:
             run()
         kind, _, index = step.node.partition(".")
-        if kind == "inject" and step.operation == "forward":
+        if kind == "inject" and ("input", 0) in step.reads:
             self._keep(f"output {index}", view, step.reads["input", 0], step.reads["label", 0])
         elif kind == "tap" and step.operation == "gradient":
             name = f"the derivative for input {index}"
             self._keep(name, view, step.reads["output_grad", 0], None)
             if self.is_loss:  # undo the core's averaging
                 self.values[name] *= view.samples
-        if own and ("loss", 0) in step.writes:
-            self.values["the loss"] = view.array(step.writes["loss", 0]).copy()
 
     def _keep(
         self, name: str, view: nn.StepView, tensor: nn.Tensor, like: nn.Tensor | None
@@ -212,9 +210,19 @@ class LayerRig(Rig):
             model.train_step(data.inputs, data.labels)
         return {name: w for name, w in model.weights.items() if is_own(name)}
 
-    @cached_property
+    @property
     def baseline(self) -> Values:
-        return self.run()
+        return self.expected(TRAINING)
+
+    def expected(self, setting: Setting, samples: int = BATCH) -> Values:
+        """What a plain run gives on the usual data. Many checks compare with it, so it is kept."""
+        if (key := (setting, samples)) not in self._expected:
+            self._expected[key] = self.run(setting, self.data(samples))
+        return self._expected[key]
+
+    @cached_property
+    def _expected(self) -> dict[tuple[Setting, int], Values]:
+        return {}
 
     def probe(self) -> None:
         self.model(INFERENCE).plan(training=False)
@@ -250,22 +258,24 @@ class LayerRig(Rig):
         """How many labels the subject itself takes."""
         return len(self.plan.ports.labels) - (0 if self.is_loss else self.output_count)
 
-    def model(self, setting: Setting) -> nn.Model:
-        layers = self.layers(setting)
+    def model(self, setting: Setting, optimizer: nn.Optimizer | None = None) -> nn.Model:
+        layers, rereads = self.layers(setting), setting.rewrite == "recompute"
         for i in range(0 if self.is_loss else self.output_count):
-            layers.append(Inject(name=f"inject.{i}", input_layers=f"{SUBJECT}({i})"))
+            source = f"{SUBJECT}({i})"
+            layers.append(Inject(name=f"inject.{i}", input_layers=source, rereads=rereads))
         return nn.Model(
             layers,
-            optimizer=Hold(),
-            planner="sdk_aliased" if setting.aliasing else "sdk_apart",
+            optimizer=optimizer or Hold(),
+            planner=f"sdk_{setting.rewrite or ('aliased' if setting.aliasing else 'apart')}",
+            swap_dir=self.case.directory if setting.rewrite == "swap" else None,
             batch_size=setting.batch_size,
             threads=setting.threads,
             seed=setting.seed,
             app_context=self.case.app,
         )
 
-    def loaded(self, setting: Setting) -> nn.Model:
-        model = self.model(setting)
+    def loaded(self, setting: Setting, optimizer: nn.Optimizer | None = None) -> nn.Model:
+        model = self.model(setting, optimizer)
         for name, values in self.weights.items():
             model.weights[name] = values
         return model
@@ -289,25 +299,46 @@ class LayerRig(Rig):
         watcher: Watcher | None = None,
         model: nn.Model | None = None,
     ) -> Values:
-        """All that one step gives, by name. `watcher` wraps the subject's own methods."""
-        model, data = model or self.loaded(setting), data or self.data()
-        recorder = _Recorder(self.is_loss, watcher, forward_only=False)
-        with model.watch(recorder), np.errstate(all="ignore"):
+        """All that one step gives, by name. `watcher` wraps the subject's own methods.
+
+        Without a `model`, an earlier run's is used again, as good as new.
+        """
+        recorder, data = _Recorder(self.is_loss, watcher), data or self.data()
+        if model is None and (setting.rewrite == "swap" or setting.batch_size > 2 * BATCH):
+            model = self.loaded(setting)
+        watching = with_late_transfers(recorder)
+        with ExitStack() as stack:
+            if model is None:
+                model, rewind = stack.enter_context(self._lent(setting))
+                watching = partial(rewind.watch, watching)
             step = model.train_step if setting.mode == "training" else model.evaluate
-            step(data.inputs, data.labels)
-        for weight in model.plan().weights:
-            if weight.kind is nn.TensorKind.STATE:
-                recorder.values[f"the state '{_short(weight.name)}'"] = model.weights[weight.name]
+            with model.watch(watching), np.errstate(all="ignore"), suppress(Stopped):
+                step(data.inputs, data.labels)
+            for weight in model.plan().weights:
+                if weight.kind is nn.TensorKind.STATE:
+                    name = f"the state '{_short(weight.name)}'"
+                    recorder.values[name] = model.weights[weight.name]
         return recorder.values
+
+    def plan_in(self, setting: Setting) -> nn.Plan:
+        with self._lent(setting) as (model, _):
+            return model.plan()
+
+    @contextmanager
+    def _lent(self, setting: Setting) -> Iterator[tuple[nn.Model, Rewind]]:
+        """Planning and binding a model take far longer than one of these steps does."""
+        idle, key = _idle_models(self), replace(setting, mode="training")
+        model, rewind = idle.pop(key, None) or (self.loaded(setting), Rewind())
+        yield model, rewind
+        if not model.iteration:
+            rewind.restore()
+            idle[key] = model, rewind
 
     def forward(self, model: nn.Model, data: Data) -> nn.Array:
         """The outputs of a training step that stops there, flat and in float64."""
-        recorder = _Recorder(self.is_loss, None, forward_only=True)
-        try:
-            with model.watch(recorder), np.errstate(all="ignore"):
-                model.train_step(data.inputs, data.labels)
-        except _ForwardDone:
-            pass
+        recorder = _Recorder(self.is_loss, None)
+        with np.errstate(all="ignore"):
+            run_forward(model, data.inputs, data.labels, recorder)
         return np.concatenate([v.ravel() for v in recorder.values.values()], dtype=np.float64)
 
     def incoming(self, data: Data) -> nn.Array:
@@ -328,7 +359,7 @@ class LayerRig(Rig):
         found += (replace(TRAINING, without_derivative=s) for s in dict.fromkeys(subsets) if s)
         if self.weights:
             found.append(replace(TRAINING, frozen=True))
-            found.append(replace(TRAINING, frozen=True, without_derivative=self.differentiable))
+            found.append(replace(TRAINING, frozen=True, without_derivative=subsets[-1]))
         return found
 
     def _labels(self, port: nn.Port, samples: int, rng: np.random.Generator) -> nn.Array:
@@ -341,6 +372,12 @@ class LayerRig(Rig):
             return rng.integers(int(low), int(high), shape, endpoint=True).astype(port.dtype)
         values = rng.uniform(*port.bounds, shape) if port.bounds else rng.standard_normal(shape)
         return values.astype(port.dtype)
+
+
+@lru_cache(maxsize=1)
+def _idle_models(rig: LayerRig) -> dict[Setting, tuple[nn.Model, Rewind]]:
+    """Only the latest rig keeps any, since a test session holds hundreds of rigs."""
+    return {}
 
 
 def is_own(name: str) -> bool:

@@ -9,6 +9,7 @@ import nntrainer_core as nn
 from nntrainer_sdk.conformance import replay
 from nntrainer_sdk.conformance.checks import Broken, Checks, Skipped, compare, require_finite
 from nntrainer_sdk.conformance.common import COMMON
+from nntrainer_sdk.conformance.layer_budget import BUDGET
 from nntrainer_sdk.conformance.layer_indices import INDICES
 from nntrainer_sdk.conformance.layer_mathematics import MATHEMATICS, ROUNDING
 from nntrainer_sdk.conformance.layer_memory import MEMORY
@@ -23,7 +24,7 @@ from nntrainer_sdk.conformance.layer_rig import (
     per_sample,
 )
 
-LAYER_CHECKS = Checks[LayerRig](*COMMON, *MATHEMATICS, *MEMORY, *INDICES)
+LAYER_CHECKS = Checks[LayerRig](*COMMON, *MATHEMATICS, *MEMORY, *INDICES, *BUDGET)
 
 _STEPS = 30
 

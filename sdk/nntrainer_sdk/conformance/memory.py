@@ -97,6 +97,23 @@ def twice(view: nn.StepView, run: Run) -> None:
     run()
 
 
+def with_late_transfers(watcher: Watcher) -> Watcher:
+    """Start each transfer of the swap file only when it is awaited, so that none is under way
+    while `watcher` poisons or compares the arena."""
+    queue: list[tuple[nn.Tensor, Run]] = []
+
+    def late(view: nn.StepView, run: Run) -> None:
+        step = view.step
+        if step.operation in ("read", "write"):
+            queue.append((step.tensors[0], run))
+            return
+        while step.operation == "await" and any(t is step.tensors[0] for t, _ in queue):
+            queue.pop(0)[1]()
+        watcher(view, run)
+
+    return late
+
+
 def _span(view: nn.StepView, tensor: nn.Tensor) -> slice:
     start = view.plan.offset_bytes(tensor, view.mode)
     return slice(start, start + view.array(tensor).nbytes)

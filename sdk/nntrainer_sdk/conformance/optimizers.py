@@ -81,14 +81,20 @@ class OptimizerRig(Rig):
         return {f"the weight '{name.partition('/')[2]}'": w for name, w in model.weights.items()}
 
     def filled(
-        self, pieces: Sequence[int], optimizer: nn.Optimizer, scheduler: nn.Scheduler | None
+        self,
+        pieces: Sequence[int],
+        optimizer: nn.Optimizer,
+        scheduler: nn.Scheduler | None,
+        *,
+        swap: bool = False,
     ) -> nn.Model:
         model = nn.Model(
             [Bowl(name="it", input_shape=1, pieces=pieces), Total()],
             optimizer=optimizer,
             scheduler=scheduler,
             batch_size=1,
-            planner="sdk_apart",
+            planner="sdk_swap" if swap else "sdk_apart",
+            swap_dir=self.case.directory if swap else None,
             app_context=self.app,
         )
         flat, start = np.random.default_rng(0).standard_normal(_SIZE), 0
@@ -106,7 +112,7 @@ class OptimizerRig(Rig):
             else:
                 run()
 
-        with model.watch(on_updates), np.errstate(all="ignore"):
+        with model.watch(memory.with_late_transfers(on_updates)), np.errstate(all="ignore"):
             for _ in range(steps):
                 model.train_step(_X, _X)
                 weights = self.weights(model)
@@ -199,6 +205,17 @@ def chunks(rig: OptimizerRig) -> None:
 
     found, expected = joined([1, 64, 17, _SIZE - 82]), joined([_SIZE])
     compare(found, expected, "in four chunks", tolerance=1e-7)
+
+
+@OPTIMIZER_CHECKS.add(
+    "an array or an address that is kept from one update to the next, or elementwise=True on an "
+    "update that depends on a value's position or on other values"
+)
+def swapped(rig: OptimizerRig) -> None:
+    """It gives the same with its weights and states in a swap file, in chunks if elementwise."""
+    model = rig.filled((), rig.case.make(), None, swap=True)
+    found = rig.train(model, 3, memory.poisoned(memory.POISONS[0]))
+    compare(found, rig.train(rig.model(), 3), "when swapped", tolerance=1e-7)
 
 
 @OPTIMIZER_CHECKS.add(

@@ -1,8 +1,8 @@
 """The checks of planners."""
 
 import random
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
 from numbers import Integral
 
 import numpy as np
@@ -31,6 +31,19 @@ def _problems() -> Iterator[tuple[str, tuple[nn.Buffer, ...]]]:
         yield f"random problem {number}", problem(*rows)
 
 
+def _require_valid(name: str, buffers: Sequence[nn.Buffer], offsets: Sequence[int]) -> None:
+    if len(offsets) != len(buffers):
+        raise Broken(f"for {name}, there are {len(offsets)} offsets for {len(buffers)} buffers")
+    placed = list(zip(buffers, offsets, strict=True))
+    for buffer, offset in placed:
+        if not isinstance(offset, Integral) or offset < 0 or offset % 64:
+            raise Broken(f"for {name}, {buffer} is at {offset!r}, which is no multiple of 64")
+    for (a, at), (b, bt) in combinations(placed, 2):
+        shared = min(at + a.size_bytes, bt + b.size_bytes) - max(at, bt)
+        if shared > 0 and a.start < b.end and b.start < a.end:
+            raise Broken(f"for {name}, {a} at {at} and {b} at {bt} share {shared} bytes")
+
+
 @PLANNER_CHECKS.add(
     "looking only at the neighbouring buffer, ending a life one step early, "
     "or returning offsets in sorted order instead of the buffers' order"
@@ -39,20 +52,23 @@ def valid_layouts(rig: Rig) -> str:
     """Offsets are aligned, and no two buffers that are live together overlap."""
     ratios = []
     for name, buffers in _problems():
-        offsets = list(rig.case.make().place(buffers))
-        if len(offsets) != len(buffers):
-            raise Broken(f"for {name}, there are {len(offsets)} offsets for {len(buffers)} buffers")
-        placed = list(zip(buffers, offsets, strict=True))
-        for buffer, offset in placed:
-            if not isinstance(offset, Integral) or offset < 0 or offset % 64:
-                raise Broken(f"for {name}, {buffer} is at {offset!r}, which is no multiple of 64")
-        for (a, at), (b, bt) in combinations(placed, 2):
-            shared = min(at + a.size_bytes, bt + b.size_bytes) - max(at, bt)
-            if shared > 0 and a.start < b.end and b.start < a.end:
-                raise Broken(f"for {name}, {a} at {at} and {b} at {bt} share {shared} bytes")
+        _require_valid(name, buffers, offsets := list(rig.case.make().place(buffers)))
         if buffers:
             ratios.append(nn.height_bytes(buffers, offsets) / nn.lower_bound_bytes(buffers))
     return f"its layouts average {np.mean(ratios):.2f} times the lower bound"
+
+
+@PLANNER_CHECKS.add(
+    "place_within squeezing buffers under the limit; return a valid layout above it instead",
+    when=lambda rig: getattr(rig.case.cls, "place_within", None) is not nn.Planner.place_within,
+)
+def within_a_limit(rig: Rig) -> None:
+    """`place_within` gives valid layouts too, whether or not they can keep to the limit."""
+    for name, buffers in islice(_problems(), 1, 16):
+        bound = nn.lower_bound_bytes(buffers)
+        for limit_bytes in (bound // 2, bound, 2 * bound):
+            offsets = list(rig.case.make().place_within(buffers, limit_bytes))
+            _require_valid(f"{name} within {limit_bytes} bytes", buffers, offsets)
 
 
 @PLANNER_CHECKS.add("unseeded randomness, a limit on time instead of on work, or state on self")

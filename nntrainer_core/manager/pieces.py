@@ -1,10 +1,10 @@
-"""The one walk over a model's arrays that saving and loading use."""
+"""The one walk over a model's arrays that saving, loading and copying use."""
 
 import math
 from collections.abc import Iterator
 
 from nntrainer_core.context import Array
-from nntrainer_core.manager import drop_pages
+from nntrainer_core.manager.swap import drop_pages
 
 PIECE_BYTES = 1 << 18
 
@@ -18,6 +18,11 @@ def array_pieces(array: Array) -> Iterator[Array]:
     for piece in _split(array):
         yield piece
         drop_pages(piece)
+
+
+def copy_in_pieces(source: Array, target: Array) -> None:
+    for values, piece in zip(array_pieces(source), array_pieces(target), strict=True):
+        piece[...] = values
 
 
 def _split(array: Array) -> Iterator[Array]:
