@@ -1,5 +1,5 @@
 # make bench [MODELS="lenet mlp"] [ROUNDS=3] [THREADS=2] [PEER_PYTHON=a Python that has torch]
-MODELS ?= lenet mlp vgg16 resnet18 finetune lstm transformer
+MODELS ?= lenet mlp vgg16 resnet18 finetune lstm transformer mobilenet sensor resnet18_224
 ROUNDS ?= 3
 THREADS ?= 2
 

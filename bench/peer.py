@@ -29,6 +29,10 @@ class Node:
     def ints(self, key: str, default: str = "") -> tuple[int, ...]:
         return tuple(int(v) for v in self.props.get(key, default).replace(":", ",").split(","))
 
+    def pair(self, key: str, neutral: int) -> tuple[int, ...]:
+        """A window's height and width. conv1d states only the width."""
+        return (neutral, *self.ints(key, f"{neutral},{neutral}"))[-2:]
+
     @property
     def trainable(self) -> bool:
         return self.props.getboolean("trainable", True)
@@ -87,17 +91,21 @@ def torch_step(work: Workload, peer: str, threads: int) -> tuple[Callable[[], fl
 
     def make(node: Node, x):
         match node.type:
-            case "conv2d":
+            case "conv1d" | "conv2d":
+                # Conv1d has no channels-last form, so a row of height 1 gives PyTorch both layouts.
                 return nn.Conv2d(
                     x.shape[1],
                     node.props.getint("filters"),
-                    node.ints("kernel_size"),
-                    node.ints("stride", "1,1"),
-                    node.ints("padding", "0,0"),
+                    node.pair("kernel_size", 1),
+                    node.pair("stride", 1),
+                    node.pair("padding", 0),
+                    groups=node.props.getint("groups", 1),
                     bias=not node.props.getboolean("disable_bias", False),
                 )
             case "pooling2d" if node.props["pooling"] == "max":
-                return nn.MaxPool2d(node.ints("pool_size"), node.ints("stride"))
+                return nn.MaxPool2d(
+                    node.ints("pool_size"), node.ints("stride"), node.pair("padding", 0)
+                )
             case "pooling2d":
                 return nn.AdaptiveAvgPool2d(1)
             case "batch_normalization":
@@ -136,12 +144,13 @@ def torch_step(work: Workload, peer: str, threads: int) -> tuple[Callable[[], fl
                         )
                 y = self.steps[node.name](*args)
                 values = {k: v for k, v in values.items() if self.last_use[k] != node.name}
-                values[node.name] = y.relu_() if node.name in rectified else y
+                values[node.name] = rectified[node.name](y) if node.name in rectified else y
             return y
 
-    rectified = {n.name for n in work.nodes if n.props.get("activation") == "relu"}
+    kinds = {"relu": torch.relu_, "relu6": nn.ReLU6(inplace=True)}
+    rectified = {n.name: kinds[k] for n in work.nodes if (k := n.props.get("activation")) in kinds}
     channels, height, width = work.nodes[0].ints("input_shape")
-    is_image = any(node.type == "conv2d" for node in work.nodes)
+    is_image = any(node.type.startswith("conv") for node in work.nodes)
     shape = (channels, height, width) if is_image else (height, width) if height > 1 else (width,)
     x = torch.rand(work.batch, *shape)
     net = Net()
@@ -177,19 +186,29 @@ def keras_step(work: Workload, threads: int) -> tuple[Callable[[], float], float
 
     def apply(node: Node, args):
         x, flags = args[0], {"trainable": node.trainable}
+        padding = "same" if any(node.pair("padding", 0)) else "valid"
         match node.type:
-            case "conv2d":
-                padding = "same" if node.ints("padding", "0,0")[0] else "valid"
+            case "conv2d" if node.props.getint("groups", 1) == x.shape[-1] > 1:
+                return layers.DepthwiseConv2D(
+                    node.pair("kernel_size", 1),
+                    node.pair("stride", 1),
+                    padding,
+                    node.props.getint("filters") // x.shape[-1],
+                    use_bias=not node.props.getboolean("disable_bias", False),
+                    **flags,
+                )(x)
+            case "conv1d" | "conv2d":
                 return layers.Conv2D(
                     node.props.getint("filters"),
-                    node.ints("kernel_size"),
-                    node.ints("stride", "1,1"),
+                    node.pair("kernel_size", 1),
+                    node.pair("stride", 1),
                     padding,
+                    groups=node.props.getint("groups", 1),
                     use_bias=not node.props.getboolean("disable_bias", False),
                     **flags,
                 )(x)
             case "pooling2d" if node.props["pooling"] == "max":
-                return layers.MaxPooling2D(node.ints("pool_size"), node.ints("stride"))(x)
+                return layers.MaxPooling2D(node.ints("pool_size"), node.ints("stride"), padding)(x)
             case "pooling2d":
                 return layers.GlobalAveragePooling2D()(x)
             case "batch_normalization":
@@ -213,12 +232,13 @@ def keras_step(work: Workload, threads: int) -> tuple[Callable[[], float], float
         raise ValueError(f"[{node.name}] has a type that this script does not know: {node.type}")
 
     channels, height, width = work.nodes[0].ints("input_shape")
-    is_image = any(node.type == "conv2d" for node in work.nodes)
+    is_image = any(node.type.startswith("conv") for node in work.nodes)
     shape = (height, width, channels) if is_image else (height, width) if height > 1 else (width,)
     values = {work.nodes[0].name: keras.Input(shape, work.batch)}
     for node in work.nodes[1:]:
         y = apply(node, [values[source] for source in node.inputs])
-        values[node.name] = layers.ReLU()(y) if node.props.get("activation") == "relu" else y
+        kind = node.props.get("activation")
+        values[node.name] = layers.Activation(kind)(y) if kind in ("relu", "relu6") else y
     model = keras.Model(values[work.nodes[0].name], y)
     kind = {"adam": keras.optimizers.Adam, "sgd": keras.optimizers.SGD}[work.optimizer]
     model.compile(
