@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from nntrainer_core.errors import Error
 from nntrainer_core.kernels._call import NULL, Array, Call, Shape, check_sizes, check_threads
-from nntrainer_core.kernels._native import lib
+from nntrainer_core.kernels._native import ffi, lib
 from nntrainer_core.kernels._window import Geometry, Window, slide
 
 Phase: TypeAlias = Literal["forward", "derivative", "gradient"]
@@ -27,6 +27,8 @@ def _describe(
     else:
         size, product = lib.nnk_gemm_scratch_bytes, (taps * channels, filter_count, pixels)
     scratch_bytes = size(*check_sizes(f"conv2d_{phase}", product, 3), threads)
+    direct = getattr(lib, f"NNK_{phase.upper()}"), ffi.new("struct nnk_geometry *", geometry)
+    scratch_bytes = max(scratch_bytes, lib.nnk_direct_scratch_bytes(*direct, filter_count, threads))
     filter_shape = (*window.size, channels, filter_count)
     return geometry, filter_shape, (*positions, filter_count), scratch_bytes
 
@@ -42,6 +44,17 @@ def conv2d_scratch_bytes(
     return _describe(phase, sizes[:4], sizes[4], window, check_threads(name, threads))[3]
 
 
+def epilogue(
+    call: Call, out_shape: Shape, scale: Array | None, residual: Array | None, relu: bool
+) -> dict[str, object]:
+    """The kernel's fields for what a forward pass does to its sums."""
+    return {
+        "scale": NULL if scale is None else call.reads("scale", scale, out_shape[3]),
+        "residual": NULL if residual is None else call.reads("residual", residual, out_shape),
+        "relu": bool(relu),
+    }
+
+
 def conv2d_forward(
     x: Array,
     filters: Array,
@@ -50,9 +63,15 @@ def conv2d_forward(
     window: Window,
     scratch: Array,
     *,
+    scale: Array | None = None,
+    residual: Array | None = None,
+    relu: bool = False,
     threads: int = 1,
 ) -> None:
-    """out[b, p, f] = bias[f] + Σ x[b, p stride + tap dilation - padding, c] filters[tap, c, f]"""
+    """out[b, p, f] = bias[f] + Σ x[b, p stride + tap dilation - padding, c] filters[tap, c, f]
+
+    With the options it is relu(scale[f] Σ + bias[f] + residual[b, p, f]), in the same pass.
+    """
     call = Call("conv2d_forward", threads)
     count = call.shape("filters", filters, 4)[3]
     geometry, filter_shape, out_shape, scratch_bytes = _describe(
@@ -63,6 +82,7 @@ def conv2d_forward(
         x=call.reads("x", x),
         filters=call.reads("filters", filters, filter_shape),
         bias=NULL if bias is None else call.reads("bias", bias, count),
+        **epilogue(call, out_shape, scale, residual, relu),
         out=call.writes("out", out, out_shape),
         scratch=call.scratch(scratch, scratch_bytes),
         shape=geometry,

@@ -16,6 +16,7 @@ from nntrainer_core.kernels._convolution import (
     conv2d_forward,
     conv2d_gradient,
     conv2d_scratch_bytes,
+    epilogue,
 )
 from nntrainer_core.kernels._window import Window, slide
 
@@ -87,11 +88,15 @@ def grouped_conv2d_forward(
     scratch: Array,
     *,
     by_channel: bool = False,
+    scale: Array | None = None,
+    residual: Array | None = None,
+    relu: bool = False,
     threads: int = 1,
 ) -> None:
     """As `conv2d_forward`, with the sum over the channels of the filter's own group."""
     if groups == 1:
-        conv2d_forward(x, filters, bias, out, window, scratch, threads=threads)
+        arguments = x, filters, bias, out, window, scratch
+        conv2d_forward(*arguments, scale=scale, residual=residual, relu=relu, threads=threads)
         return
     call = Call("grouped_conv2d_forward", threads)
     shape, count = call.shape("x", x, 4), call.shape("out", out, 4)[3]
@@ -102,6 +107,7 @@ def grouped_conv2d_forward(
         x=call.reads("x", x),
         filters=call.reads("filters", filters, filter_shape),
         bias=NULL if bias is None else call.reads("bias", bias, count),
+        **epilogue(call, out_shape, scale, residual, relu),
         out=call.writes("out", out, out_shape),
         scratch=call.scratch(scratch, needed),
         by_channel=bool(by_channel),

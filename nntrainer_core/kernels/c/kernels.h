@@ -149,7 +149,16 @@ struct nnk_conv {
      * `by_channel`, filter_count / groups on their last. `bundled` divides `groups`. */
     size_t groups, bundled;
     int by_channel;
+    /* Forward alone: out = relu(sum scale + bias + residual). Each part may be NULL or 0. */
+    const float *scale, *residual;
+    int relu;
 };
+
+enum nnk_pass { NNK_FORWARD, NNK_DERIVATIVE, NNK_GRADIENT };
+
+/* What the convolution needs if it runs as no matrix product. */
+size_t nnk_direct_scratch_bytes(enum nnk_pass pass, const struct nnk_geometry *shape,
+                                size_t filter_count, size_t threads);
 
 /* The small images are (batch, height, width, channels). For the derivative, x is dy. */
 struct nnk_upsample {

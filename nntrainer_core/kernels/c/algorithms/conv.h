@@ -19,6 +19,8 @@ static void conv_sweep(const void *operands, const struct block *block, struct r
     struct cursor cursor = cursor_at(&p, rows.begin);
     struct tile tile;
     tile.step = 1;
+    bool finish = has_epilogue(c->a) && block->first + block->depth == patch_columns(&p);
+    struct range filters = {block->column, block->column + block->width};
 
     for (size_t row = rows.begin; row < rows.end; row += TILE_ROWS) {
         struct spot corners[TILE_ROWS];
@@ -42,6 +44,10 @@ static void conv_sweep(const void *operands, const struct block *block, struct r
         }
         tile.stretch_count = count;
         if (count || !block->accumulate) multiply_tile(&tile, block);
+        for (size_t i = 0; finish && i < tile.rows; i++) {
+            size_t pixel = tile.result_offset[i] / c->n;
+            finish_pixels(c->a, (struct range){pixel, pixel + 1}, filters);
+        }
     }
 }
 
@@ -58,7 +64,7 @@ static void convolve(struct convolution *c, void (*pack)(const void *, const str
         .m = patch_rows(&c->patches), .n = c->n, .k = patch_columns(&c->patches),
         .depth = conv_depth(&c->patches),
         .row_unit = TILE_ROWS,
-        .bias = c->a->bias,
+        .bias = starting_bias(c->a),
         .result = c->a->out,
         .operands = c,
         .pack = pack,
@@ -74,6 +80,7 @@ static void pack_filters(const void *operands, const struct block *block) {
 
 static void conv2d_forward(const void *arguments) {
     const struct nnk_conv *a = arguments;
+    if (streamed_forward(a) || direct_forward(a)) return;
     convolve(&(struct convolution){a, forward_patches(a), a->filter_count}, pack_filters);
 }
 
@@ -115,6 +122,7 @@ static struct axis derivative_axis(const struct nnk_slide *s, size_t phase) {
 
 static void conv2d_derivative(const void *arguments) {
     const struct nnk_conv *a = arguments;
+    if (direct_derivative(a)) return;
     const struct nnk_slide *y = &a->shape.y, *x = &a->shape.x;
     for (size_t phase_y = 0; phase_y < smaller(y->stride, y->in); phase_y++) {
         for (size_t phase_x = 0; phase_x < smaller(x->stride, x->in); phase_x++) {

@@ -117,7 +117,8 @@ static void stencil_row(const struct nnk_conv *a, const float *image, const stru
                         ptrdiff_t out_pixel) {
     int64_t channels = (int64_t)a->shape.channels, filter_width = (int64_t)a->shape.x.size;
     struct range rows = real_taps(y, row);
-    struct stencil s = {.bias = a->bias, .channels = a->shape.channels, .out_pixel = out_pixel,
+    struct stencil s = {.bias = starting_bias(a), .channels = a->shape.channels,
+                        .out_pixel = out_pixel,
                         .x_pixel = x->step * channels, .x_column = x->tap_step * channels,
                         .x_row = y->tap_step * x->cells * channels,
                         .filter_column = x->filter_step * channels,
@@ -159,10 +160,13 @@ static void depthwise_forward_pixels(const void *arguments, size_t begin, size_t
     const struct nnk_conv *a = arguments;
     const struct nnk_geometry g = a->shape;
     const struct comb y = forward_comb(&g.y), x = forward_comb(&g.x);
-    for (size_t row = begin / g.x.out; row * g.x.out < end; row++)
+    for (size_t row = begin / g.x.out; row * g.x.out < end; row++) {
         stencil_row(a, a->x + row / g.y.out * g.y.in * g.x.in * g.channels, &y,
                     (int64_t)(row % g.y.out), &x, part_of_row(row, g.x.out, begin, end),
                     a->out + row * g.x.out * g.channels, (ptrdiff_t)g.channels);
+        struct range done = {larger(begin, row * g.x.out), smaller(end, (row + 1) * g.x.out)};
+        finish_pixels(a, done, (struct range){0, g.channels});
+    }
 }
 
 static void depthwise_forward(const struct nnk_conv *a) {

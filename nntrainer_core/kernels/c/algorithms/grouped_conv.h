@@ -147,11 +147,13 @@ static void grouped_conv2d_forward(const void *arguments) {
     for (size_t i = 0; i < b.count; i++) {
         b.dense.x = take_images(b.x, a->x, i, a->threads);
         b.dense.filters = move_filters(a, &b, i, false);
-        b.dense.bias = a->bias ? a->bias + i * b.y.width : NULL;
+        b.dense.bias = starting_bias(a) ? a->bias + i * b.y.width : NULL;
         b.dense.out = b.y.copy;
         conv2d_forward(&b.dense);
         put_images(b.y, a->out, i, a->threads);
     }
+    if (has_epilogue(a))
+        nnk_parallel_for(finish_whole_pixels, a, b.y.pixels, a->filter_count, a->threads);
 }
 
 static void grouped_conv2d_derivative(const void *arguments) {

@@ -19,14 +19,14 @@ static void grouped_conv2d_forward(const void *arguments) {
     size_t channels = a->shape.channels, n = a->filter_count;
     for (size_t i = 0; i < out_pixels(&a->shape) * n; i++) {
         struct range own = same_group(i % n, n, channels, a->groups);
-        double sum = a->bias ? a->bias[i % n] : 0;
+        double sum = 0;
         for (size_t tap = 0; tap < taps(&a->shape); tap++) {
             size_t from = source(&a->shape, i / n, tap);
             for (size_t c = own.begin; from != NOWHERE && c < own.end; c++)
                 sum += (double)a->x[from * channels + c] *
                        a->filters[grouped_weight(a, tap, c, i % n)];
         }
-        a->out[i] = (float)sum;
+        a->out[i] = finished(a, i, sum);
     }
 }
 

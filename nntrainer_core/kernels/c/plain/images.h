@@ -34,18 +34,26 @@ static size_t reader(const struct nnk_geometry *g, size_t pixel, size_t tap) {
     return (pixel / g->x.in / g->y.in * g->y.out + y) * g->x.out + x;
 }
 
+/* Output i of a convolution, from its sum of products. */
+static float finished(const struct nnk_conv *a, size_t i, double sum) {
+    if (a->scale) sum *= a->scale[i % a->filter_count];
+    if (a->bias) sum += a->bias[i % a->filter_count];
+    if (a->residual) sum += a->residual[i];
+    return a->relu && sum <= 0 ? 0 : (float)sum;
+}
+
 static void conv2d_forward(const void *arguments) {
     const struct nnk_conv *a = arguments;
     size_t channels = a->shape.channels, n = a->filter_count;
     for (size_t i = 0; i < out_pixels(&a->shape) * n; i++) {
         size_t f = i % n;
-        double sum = a->bias ? a->bias[f] : 0;
+        double sum = 0;
         for (size_t tap = 0; tap < taps(&a->shape); tap++) {
             size_t from = source(&a->shape, i / n, tap);
             for (size_t c = 0; from != NOWHERE && c < channels; c++)
                 sum += (double)a->x[from * channels + c] * a->filters[(tap * channels + c) * n + f];
         }
-        a->out[i] = (float)sum;
+        a->out[i] = finished(a, i, sum);
     }
 }
 
