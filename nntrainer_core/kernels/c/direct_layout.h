@@ -6,7 +6,7 @@
 
 enum {
     DIRECT_FLOATS = 49152, /* The most filters that each task keeps a copy of: 192 KiB. */
-    DIRECT_DEPTH = 768,    /* The longest table of offsets. */
+    DIRECT_DEPTH = 774,    /* The longest table of offsets. */
     STAGE_FLOATS = 32768,  /* A padded piece of the images. */
     PIECE_PIXELS = 252,    /* Its pixels of the output, a whole number of tiles. */
     PIECE_DY_FLOATS = 24576,

@@ -25,6 +25,7 @@
 #include "conv.h"
 #include "conv_gradient.h"
 
+#include "depthwise_3x3.h"
 #include "depthwise.h"
 #include "depthwise_gradient.h"
 #include "grouped_conv.h"
@@ -38,6 +39,7 @@
 #include "optimizers.h"
 #include "tables.h"
 #include "pooling.h"
+#include "square_pooling.h"
 #include "random.h"
 
 #include "attention.h"

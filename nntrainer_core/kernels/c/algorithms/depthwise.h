@@ -171,6 +171,7 @@ static void depthwise_forward_pixels(const void *arguments, size_t begin, size_t
 
 static void depthwise_forward(const struct nnk_conv *a) {
     const struct nnk_geometry *g = &a->shape;
+    if (depthwise_3x3_forward(a)) return;
     nnk_parallel_for(depthwise_forward_pixels, a, g->batch * g->y.out * g->x.out, depthwise_cost(g),
                      a->threads);
 }
@@ -203,6 +204,7 @@ static void depthwise_derivative_pixels(const void *arguments, size_t begin, siz
 
 static void depthwise_derivative(const struct nnk_conv *a) {
     const struct nnk_geometry *g = &a->shape;
+    if (depthwise_3x3_derivative(a)) return;
     nnk_parallel_for(depthwise_derivative_pixels, a, g->batch * g->y.in * g->x.in,
                      depthwise_cost(g), a->threads);
 }

@@ -92,6 +92,10 @@ static void depthwise_gradient_task(const void *arguments, size_t index, size_t 
     const struct nnk_geometry *g = &a->shape;
     float *sums = depthwise_sums(a, index);
     memset(sums, 0, depthwise_filter_floats(g) * sizeof *sums);
+    if (is_3x3(g)) {
+        gradient_3x3(a, share(g->batch * g->y.out, 1, index, tasks), sums);
+        return;
+    }
     /* Every tap reads a piece of a row again, so the piece should stay in the first-level cache. */
     size_t piece = larger(16, 1024 / g->channels);
     struct range mine = share(g->batch * g->y.out * g->x.out, 1, index, tasks);

@@ -129,19 +129,18 @@ static void direct_forward_task(const void *context, size_t index, size_t tasks)
     const struct direct *d = context;
     const struct nnk_conv *a = d->a;
     float *filters = direct_scratch(d, index);
-    size_t n = a->filter_count, places[PIECE_PIXELS];
+    size_t n = a->filter_count;
     struct staging s;
     begin_staging(&s, a, filters + d->layout.filter_floats, PIECE_PIXELS, false);
     pack_direct(a->filters, s.tap_count, n, filters, NULL);
     struct range mine = share(output_pixels(&a->shape), 1, index, tasks);
     for (; mine.begin < mine.end; mine.begin += s.pixel_count) {
         stage_piece(&s, mine);
-        for (size_t i = 0; i < s.pixel_count; i++) places[i] = (mine.begin + i) * n;
         size_t next = mine.begin + s.pixel_count;
         multiply_tabled(&(struct tabled){
-            .a = s.x, .rows = s.pixels, .steps = s.taps, .places = places,
+            .a = s.x, .rows = s.pixels, .steps = s.taps,
             .row_count = s.pixel_count, .depth = s.tap_count, .width = n,
-            .b = filters, .result = a->out, .forward = a,
+            .b = filters, .result = a->out + mine.begin * n, .forward = a,
             .ahead = {s.next, {a->out + next * n, smaller(s.pixel_count, mine.end - next) * n}}});
     }
 }
@@ -156,11 +155,12 @@ static void direct_gradient_task(const void *context, size_t index, size_t tasks
     struct staging s;
     begin_staging(&s, a, stage, d->layout.dy_floats / pitch, true);
     for (size_t i = 0; i < s.tap_count; i++) places[i] = i * pitch;
+    float *bias_sums = a->dbias ? sums + s.tap_count * pitch : NULL;
     memset(sums, 0, d->layout.filter_floats * sizeof *sums);
     struct range mine = share(output_pixels(&a->shape), 1, index, tasks);
     for (; mine.begin < mine.end; mine.begin += s.pixel_count) {
         stage_piece(&s, mine);
-        pack_direct(a->dy + mine.begin * n, s.pixel_count, n, dy, sums + s.tap_count * pitch);
+        pack_direct(a->dy + mine.begin * n, s.pixel_count, n, dy, bias_sums);
         size_t next = mine.begin + s.pixel_count;
         multiply_tabled(&(struct tabled){
             .a = s.x, .rows = s.taps, .steps = s.pixels, .places = places,

@@ -9,7 +9,9 @@
  * at once, since it needs eight sums to hide the latency of a multiply-add. */
 enum { WIDE_PANEL = TILE_VECTORS * LANES, WIDE_ROWS = 6, NARROW_ROWS = 9, BAND_ROWS = 18 };
 
-/* Memory that the next product will want, fetched a few lines before each tile of this one. */
+_Static_assert(PIECE_PIXELS % BAND_ROWS == 0 && DIRECT_DEPTH % BAND_ROWS == 0, "tables of rows");
+
+/* Memory that the next product will want, fetched a little at each step of this one. */
 struct lookahead {
     const float *from;
     size_t floats;
@@ -17,12 +19,13 @@ struct lookahead {
 
 struct tabled {
     const float *a;
-    const size_t *rows, *steps, *places;
+    size_t *rows; /* With room for whole bands. */
+    const size_t *steps, *places;
     size_t row_count, depth, width;
     const float *b; /* Row-major panels, one after another. */
     float *result;
-    /* The forward pass whose `out` the result is. If NULL, the product is added to a result that
-     * has room for whole vectors, and whose rows may overlap. */
+    /* The forward pass whose `out` the result is part of, dense and with no `places`. If NULL, the
+     * product is added to a result that has room for whole vectors, and whose rows may overlap. */
     const struct nnk_conv *forward;
     struct lookahead ahead[2];
 };
@@ -31,43 +34,95 @@ INLINE size_t direct_panel_width(size_t left) {
     return left > WIDE_PANEL - LANES ? WIDE_PANEL : LANES;
 }
 
+INLINE void pack_panel_rows(const float *from, size_t step, size_t left, size_t count, float *to,
+                            float *totals, size_t vectors) {
+    floats sums[TILE_VECTORS] = {0};
+    for (size_t k = 0; k < count; k++, from += step, to += vectors * LANES) {
+        UNROLL for (size_t v = 0; v < vectors; v++) {
+            floats value = load_up_to(from + v * LANES, v + 1 < vectors ? LANES : left - v * LANES);
+            store(to + v * LANES, value);
+            sums[v] += value;
+        }
+    }
+    if (!totals) return;
+    UNROLL for (size_t v = 0; v < vectors; v++)
+        store(totals + v * LANES, load(totals + v * LANES) + sums[v]);
+}
+
 /* Packs a dense B, and adds the sums of its columns to `totals` unless that is NULL. */
 static void pack_direct(const float *b, size_t depth, size_t width, float *to, float *totals) {
-    enum { TOGETHER = 32 }; /* Rows that stay in the cache while each panel takes its part. */
+    enum { TOGETHER = 16 }; /* Rows that stay in the cache while each panel takes its part. */
     for (size_t first = 0; first < depth; first += TOGETHER) {
         size_t last = smaller(depth, first + TOGETHER);
         for (size_t column = 0, panel; column < width; column += panel) {
             panel = direct_panel_width(width - column);
-            for (size_t j = column; j < column + panel; j += LANES) {
-                floats sum = splat(0);
-                for (size_t k = first; k < last; k++) {
-                    floats v = load_up_to(b + k * width + j, width - j);
-                    store(to + column * depth + k * panel + j - column, v);
-                    sum += v;
-                }
-                if (totals) store(totals + j, load(totals + j) + sum);
-            }
+            const float *from = b + first * width + column;
+            float *start = to + column * depth + first * panel;
+            float *sums = totals ? totals + column : NULL;
+            if (panel == WIDE_PANEL)
+                pack_panel_rows(from, width, width - column, last - first, start, sums, TILE_VECTORS);
+            else
+                pack_panel_rows(from, width, width - column, last - first, start, sums, 1);
         }
     }
 }
 
-INLINE void tabled_tile(const struct tabled *t, size_t row, size_t column, size_t rows,
-                        size_t vectors) {
-    size_t real = smaller(rows, t->row_count - row), left = t->width - column;
-    size_t last_left = left - (vectors - 1) * LANES;
+INLINE void add_tile(const struct tabled *t, floats sums[][TILE_VECTORS], size_t row, size_t column,
+                     size_t rows, size_t vectors) {
+    size_t real = t->row_count - row, last_left = t->width - column - (vectors - 1) * LANES;
+    /* B has zeros past its width, but infinity times zero would spoil a neighbour. */
+    ints wanted = lane_numbers() < (int32_t)last_left;
+    float *result = t->result + column;
+    const size_t *places = t->places + row;
+    UNROLL for (size_t i = 0; i < rows; i++) {
+        if (i == real) break;
+        float *to = result + places[i];
+        sums[i][vectors - 1] = keep(wanted, sums[i][vectors - 1]);
+        UNROLL for (size_t v = 0; v < vectors; v++)
+            store(to + v * LANES, load(to + v * LANES) + sums[i][v]);
+    }
+}
+
+INLINE void put_tile(const struct tabled *t, floats sums[][TILE_VECTORS], size_t row, size_t column,
+                     size_t rows, size_t vectors) {
+    size_t real = t->row_count - row, width = t->width;
+    size_t last_left = width - column - (vectors - 1) * LANES;
+    float *to = t->result + row * width + column;
+    /* In the only panel, the excess of a vector falls on rows that are written later. */
+    bool whole = last_left >= LANES ? real >= rows : column == 0 && real >= rows + LANES;
+    if (whole && !has_epilogue(t->forward)) {
+        UNROLL for (size_t i = 0; i < rows; i++, to += width)
+            UNROLL for (size_t v = 0; v < vectors; v++) store(to + v * LANES, sums[i][v]);
+        return;
+    }
+    const struct nnk_conv a = *t->forward;
+    UNROLL for (size_t i = 0; i < rows; i++, to += width) {
+        if (i == real) break;
+        UNROLL for (size_t v = 0; v < vectors; v++) {
+            size_t count = v + 1 < vectors ? LANES : last_left, j = v * LANES;
+            floats value = finished(&a, sums[i][v], (size_t)(to - a.out) + j, column + j, count);
+            store_up_to(to + j, value, count);
+        }
+    }
+}
+
+/* A narrow tile has no load to spare, so only a wide one fetches `ahead`, `pace` bytes a step. */
+INLINE void tabled_tile(const struct tabled *t, size_t row, size_t column, uintptr_t ahead,
+                        size_t pace, size_t rows, size_t vectors) {
     const float *a[NARROW_ROWS], *bias = t->forward ? starting_bias(t->forward) : NULL;
     floats sums[NARROW_ROWS][TILE_VECTORS];
-    UNROLL for (size_t i = 0; i < rows; i++) a[i] = t->a + t->rows[row + smaller(i, real - 1)];
+    UNROLL for (size_t i = 0; i < rows; i++) a[i] = t->a + t->rows[row + i];
     UNROLL for (size_t v = 0; v < vectors; v++) {
-        floats start = bias ? load_up_to(bias + column + v * LANES, left - v * LANES) : splat(0);
+        size_t j = column + v * LANES;
+        floats start = bias ? load_up_to(bias + j, t->width - j) : splat(0);
         UNROLL for (size_t i = 0; i < rows; i++) sums[i][v] = start;
     }
-
     const float *b = t->b + column * t->depth;
     const size_t *step = t->steps, *end = step + t->depth;
     do {
         floats values[TILE_VECTORS];
         UNROLL for (size_t v = 0; v < vectors; v++) values[v] = load(b + v * LANES);
+        if (vectors > 1) __builtin_prefetch((const void *)(ahead += pace), 0, 2);
         UNROLL for (size_t i = 0; i < rows; i++) {
             floats factor = splat(a[i][*step]);
             UNROLL for (size_t v = 0; v < vectors; v++)
@@ -75,59 +130,41 @@ INLINE void tabled_tile(const struct tabled *t, size_t row, size_t column, size_
         }
         b += vectors * LANES;
     } while (++step != end);
-
-    float *result = t->result + column;
-    const size_t *places = t->places + row;
-    if (!t->forward) {
-        /* B has zeros past its width, but infinity times zero would spoil a neighbour. */
-        ints wanted = lane_numbers() < (int32_t)last_left;
-        UNROLL for (size_t i = 0; i < rows; i++) {
-            if (i == real) break;
-            float *to = result + places[i];
-            sums[i][vectors - 1] = keep(wanted, sums[i][vectors - 1]);
-            UNROLL for (size_t v = 0; v < vectors; v++)
-                store(to + v * LANES, load(to + v * LANES) + sums[i][v]);
-        }
-        return;
-    }
-    bool epilogue = has_epilogue(t->forward);
-    UNROLL for (size_t i = 0; i < rows; i++) {
-        if (i == real) break;
-        size_t place = places[i];
-        UNROLL for (size_t v = 0; v < vectors; v++) {
-            size_t count = v + 1 < vectors ? LANES : last_left, filter = column + v * LANES;
-            if (epilogue)
-                sums[i][v] = finished(t->forward, sums[i][v], place + filter, filter, count);
-            store_up_to(result + place + v * LANES, sums[i][v], count);
-        }
-    }
+    if (t->forward)
+        put_tile(t, sums, row, column, rows, vectors);
+    else
+        add_tile(t, sums, row, column, rows, vectors);
 }
 
-OUTLINE void wide_tile(const struct tabled *t, size_t row, size_t column) {
-    tabled_tile(t, row, column, WIDE_ROWS, TILE_VECTORS);
+OUTLINE void wide_tile(const struct tabled *t, size_t row, size_t column, uintptr_t ahead,
+                       size_t pace) {
+    tabled_tile(t, row, column, ahead, pace, WIDE_ROWS, TILE_VECTORS);
 }
 
 OUTLINE void narrow_tile(const struct tabled *t, size_t row, size_t column) {
-    tabled_tile(t, row, column, NARROW_ROWS, 1);
+    tabled_tile(t, row, column, 0, 0, NARROW_ROWS, 1);
 }
 
-/* The depth is at least 1. */
+/* The depth and the rows are at least 1. */
 static void multiply_tabled(const struct tabled *t) {
-    size_t tiles = divide_up(t->row_count, WIDE_ROWS) * divide_up(t->width, WIDE_PANEL);
-    size_t fetched[2] = {0}, portion[2];
-    for (size_t i = 0; i < 2; i++) portion[i] = round_up(t->ahead[i].floats / tiles, LINE_FLOATS);
+    for (size_t i = t->row_count; i % BAND_ROWS; i++) t->rows[i] = t->rows[0];
+    size_t wide = round_up(t->width, LANES) / WIDE_PANEL * WIDE_PANEL;
+    size_t steps = divide_up(t->row_count, WIDE_ROWS) * (wide / WIDE_PANEL) * t->depth;
+    size_t first_bytes = t->ahead[0].floats * sizeof(float), fetched = 0;
+    size_t bytes = first_bytes + t->ahead[1].floats * sizeof(float);
+    size_t pace = steps ? smaller(LINE_BYTES, divide_up(bytes, steps)) : 0;
     for (size_t first = 0; first < t->row_count; first += BAND_ROWS) {
         size_t last = smaller(t->row_count, first + BAND_ROWS);
-        for (size_t column = 0, panel; column < t->width; column += panel) {
-            panel = direct_panel_width(t->width - column);
-            for (size_t row = first; row < last; row += panel > LANES ? WIDE_ROWS : NARROW_ROWS) {
-                UNROLL for (size_t i = 0; i < 2; i++) {
-                    size_t end = smaller(t->ahead[i].floats, fetched[i] + portion[i]);
-                    for (; fetched[i] < end; fetched[i] += LINE_FLOATS)
-                        __builtin_prefetch(t->ahead[i].from + fetched[i], 0, 2);
-                }
-                (panel > LANES ? wide_tile : narrow_tile)(t, row, column);
+        for (size_t column = 0; column < wide; column += WIDE_PANEL) {
+            for (size_t row = first; row < last; row += WIDE_ROWS, fetched += pace * t->depth) {
+                /* A number, since it may pass the end of an array, which does a prefetch no harm. */
+                uintptr_t ahead = fetched < first_bytes
+                                      ? (uintptr_t)t->ahead[0].from + fetched
+                                      : (uintptr_t)t->ahead[1].from + (fetched - first_bytes);
+                wide_tile(t, row, column, ahead, pace);
             }
         }
+        for (size_t column = wide; column < t->width; column += LANES)
+            for (size_t row = first; row < last; row += NARROW_ROWS) narrow_tile(t, row, column);
     }
 }

@@ -32,23 +32,31 @@ INLINE size_t cell_count(const struct window *w) {
     return (w->y.end - w->y.begin) * (w->x.end - w->x.begin);
 }
 
-/* Visits each vector of channels of each window in some rows of the output, counted through the
- * batch. `visit` gets the first channel, and how many are left. */
-INLINE void for_windows(const struct nnk_pooling *arguments, size_t begin, size_t end,
-                        void (*visit)(const struct nnk_pooling *, const struct window *, size_t,
-                                      size_t)) {
-    const struct nnk_pooling a = *arguments;
-    const struct nnk_geometry *g = &a.shape;
-    for (size_t row = begin; row < end; row++) {
-        struct window w = {.y = cover(&g->y, row % g->y.out),
+/* It gets the first channel of a vector, and how many are left. */
+typedef void window_visitor(const struct nnk_pooling *, const struct window *, size_t, size_t);
+
+/* Rows of the output are counted through the batch. */
+INLINE struct window window_in_row(const struct nnk_geometry *g, size_t row) {
+    return (struct window){.y = cover(&g->y, row % g->y.out),
                            .image = row / g->y.out * g->y.in * g->x.in * g->channels};
-        for (size_t x = 0; x < g->x.out; x++) {
-            w.x = cover(&g->x, x);
-            w.out = (row * g->x.out + x) * g->channels;
-            size_t c = 0;
-            for (; c + LANES <= g->channels; c += LANES) visit(&a, &w, c, LANES);
-            if (c < g->channels) visit(&a, &w, c, g->channels % LANES);
-        }
+}
+
+INLINE void visit_window(const struct nnk_pooling *a, struct window *w, size_t row, size_t x,
+                         window_visitor *visit) {
+    const struct nnk_geometry *g = &a->shape;
+    w->x = cover(&g->x, x);
+    w->out = (row * g->x.out + x) * g->channels;
+    size_t c = 0;
+    for (; c + LANES <= g->channels; c += LANES) visit(a, w, c, LANES);
+    if (c < g->channels) visit(a, w, c, g->channels % LANES);
+}
+
+INLINE void for_windows(const struct nnk_pooling *arguments, size_t begin, size_t end,
+                        window_visitor *visit) {
+    const struct nnk_pooling a = *arguments;
+    for (size_t row = begin; row < end; row++) {
+        struct window w = window_in_row(&a.shape, row);
+        for (size_t x = 0; x < a.shape.x.out; x++) visit_window(&a, &w, row, x, visit);
     }
 }
 
@@ -154,20 +162,8 @@ static void clear_image(const struct nnk_pooling *a, size_t image) {
         memset(a->out + image * size, 0, size * sizeof *a->out);
 }
 
-static void max_rows(const void *a, size_t begin, size_t end) {
-    for_windows(a, begin, end, take_max);
-}
-
 static void mean_rows(const void *a, size_t begin, size_t end) {
     for_windows(a, begin, end, take_mean);
-}
-
-static void max_derivative_images(const void *arguments, size_t begin, size_t end) {
-    const struct nnk_pooling *a = arguments;
-    for (size_t image = begin; image < end; image++) {
-        clear_image(a, image);
-        for_windows(a, image * a->shape.y.out, (image + 1) * a->shape.y.out, give_max);
-    }
 }
 
 static void mean_derivative_images(const void *arguments, size_t begin, size_t end) {
@@ -196,8 +192,6 @@ static void pool_images(nnk_body body, const struct nnk_pooling *a) {
     nnk_parallel_for(body, a, a->shape.batch, a->shape.y.out * row_cost(&a->shape), a->threads);
 }
 
-static void max_pool_forward(const void *a) { pool_rows(max_rows, a); }
-static void max_pool_derivative(const void *a) { pool_images(max_derivative_images, a); }
 static void average_pool_forward(const void *a) { pool_rows(mean_rows, a); }
 static void average_pool_derivative(const void *a) { pool_images(mean_derivative_images, a); }
 static void global_max_derivative(const void *a) { pool_images(tie_images, a); }
