@@ -26,6 +26,8 @@ def _describe(
         size, product = lib.nnk_conv_scratch_bytes, (in_pixels, channels, taps * filter_count)
     else:
         size, product = lib.nnk_gemm_scratch_bytes, (taps * channels, filter_count, pixels)
+    if window.size == (1, 1):
+        size = lib.nnk_gemm_scratch_bytes
     scratch_bytes = size(*check_sizes(f"conv2d_{phase}", product, 3), threads)
     direct = getattr(lib, f"NNK_{phase.upper()}"), ffi.new("struct nnk_geometry *", geometry)
     scratch_bytes = max(scratch_bytes, lib.nnk_direct_scratch_bytes(*direct, filter_count, threads))

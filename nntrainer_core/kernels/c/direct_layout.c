@@ -6,6 +6,18 @@ static size_t stage_floats(double wanted) {
     return round_up(floats, LINE_FLOATS) + MAX_LANES;
 }
 
+/* Where direct convolution measures faster than the products of conv.h and the GEMM. Those do well
+ * once a tap has many channels, and they skip padding, which is much of a small image. */
+static bool direct_pays(enum nnk_pass pass, const struct nnk_geometry *g, size_t filter_count) {
+    if (is_pointwise(g)) return g->channels * filter_count <= 4096;
+    bool one_tap = g->y.size == 1 && g->x.size == 1;
+    switch (pass) {
+    case NNK_FORWARD: return g->channels < 32;
+    case NNK_DERIVATIVE: return g->channels < 16 && !one_tap;
+    default: return g->channels < 64 || !(one_tap || (g->x.before && g->x.out <= 8));
+    }
+}
+
 struct direct_layout nnk_direct_layout(enum nnk_pass pass, const struct nnk_geometry *g,
                                        size_t filter_count, size_t threads) {
     const struct direct_layout none = {0};
@@ -13,6 +25,7 @@ struct direct_layout nnk_direct_layout(enum nnk_pass pass, const struct nnk_geom
     double pixels = (double)g->batch * g->y.out * g->x.out;
     size_t width = round_up(filter_count, MAX_LANES);
     if (!depth || !width || depth > DIRECT_DEPTH || depth * width > DIRECT_FLOATS) return none;
+    if (!direct_pays(pass, g, filter_count)) return none;
     struct direct_layout layout = {
         .tasks = task_count(pixels * width * (depth + 8) / MULTIPLY_ADDS_PER_FLOAT, threads)};
 
@@ -20,16 +33,15 @@ struct direct_layout nnk_direct_layout(enum nnk_pass pass, const struct nnk_geom
         double row = (double)padded_cells(&g->x) * g->channels;
         layout.filter_floats =
             g->y.size * round_up(g->x.size * g->channels, MAX_LANES) * filter_count;
+        if (filter_count > DIRECT_DEPTH || layout.filter_floats > DIRECT_FLOATS) return none;
+        if (is_pointwise(g)) return layout;
         layout.stage_floats = stage_floats(row * g->batch * g->y.in);
-        bool fits = row <= STAGE_FLOATS && filter_count <= DIRECT_DEPTH &&
-                    layout.filter_floats <= DIRECT_FLOATS;
-        /* Windows of one cell do not overlap, so there is nothing to gain by summing them. */
-        return fits && g->x.dilation == 1 && depth > g->channels ? layout : none;
+        return row <= STAGE_FLOATS && g->x.dilation == 1 ? layout : none;
     }
 
     double pixel = (double)staged_pixel_floats(g->channels);
-    if (pixel * cells_spanned(&g->y, 1) * cells_spanned(&g->x, smaller(g->x.out, 18)) > STAGE_FLOATS)
-        return none;
+    size_t fewest = smaller(g->x.out, 18); /* Pixels that make a piece worth staging. */
+    if (pixel * cells_spanned(&g->y, 1) * cells_spanned(&g->x, fewest) > STAGE_FLOATS) return none;
     layout.stage_floats = stage_floats(pixel * g->batch * cells_spanned(&g->y, g->y.out) *
                                        cells_spanned(&g->x, g->x.out));
     layout.filter_floats = (size_t)depth * width;

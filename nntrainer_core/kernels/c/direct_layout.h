@@ -32,6 +32,12 @@ static inline bool meets_padding(const struct nnk_slide *s) {
     return s->before || cells_spanned(s, s->out) > s->in;
 }
 
+/* Such a convolution is a product of the images, as they lie, and the filters. */
+static inline bool is_pointwise(const struct nnk_geometry *g) {
+    return g->y.size == 1 && g->x.size == 1 && g->y.stride == 1 && g->x.stride == 1 &&
+           !meets_padding(&g->y) && !meets_padding(&g->x);
+}
+
 /* Floats from one staged pixel to the next. The gradient reads one line of each pixel in turn, and
  * lines that lie a power of two apart would crowd into a few sets of the cache. */
 static inline size_t staged_pixel_floats(size_t channels) {

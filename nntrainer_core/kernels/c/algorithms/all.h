@@ -21,6 +21,7 @@
 #include "direct_conv.h"
 #include "direct_derivative.h"
 #include "streamed_conv.h"
+#include "pointwise_conv.h"
 #include "patches.h"
 #include "conv.h"
 #include "conv_gradient.h"

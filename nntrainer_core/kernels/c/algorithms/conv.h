@@ -80,7 +80,7 @@ static void pack_filters(const void *operands, const struct block *block) {
 
 static void conv2d_forward(const void *arguments) {
     const struct nnk_conv *a = arguments;
-    if (streamed_forward(a) || direct_forward(a)) return;
+    if (streamed_forward(a) || direct_forward(a) || pointwise_forward(a)) return;
     convolve(&(struct convolution){a, forward_patches(a), a->filter_count}, pack_filters);
 }
 
@@ -122,7 +122,7 @@ static struct axis derivative_axis(const struct nnk_slide *s, size_t phase) {
 
 static void conv2d_derivative(const void *arguments) {
     const struct nnk_conv *a = arguments;
-    if (direct_derivative(a)) return;
+    if (direct_derivative(a) || pointwise_derivative(a)) return;
     const struct nnk_slide *y = &a->shape.y, *x = &a->shape.x;
     for (size_t phase_y = 0; phase_y < smaller(y->stride, y->in); phase_y++) {
         for (size_t phase_x = 0; phase_x < smaller(x->stride, x->in); phase_x++) {

@@ -90,7 +90,7 @@ static void gradient_sweep(const void *operands, const struct block *block, stru
 
 static void conv2d_gradient(const void *arguments) {
     const struct nnk_conv *a = arguments;
-    if (direct_gradient(a)) return;
+    if (direct_gradient(a) || pointwise_gradient(a)) return;
     struct convolution c = {a, forward_patches(a), a->filter_count};
     size_t pixels = patch_rows(&c.patches);
     /* With short runs a strip holds several taps, and is hardly ever padding throughout. */

@@ -26,7 +26,7 @@ struct staging {
     /* The current piece. */
     const float *x;
     size_t pixel_count, pixels[PIECE_PIXELS];
-    struct lookahead next;
+    struct upcoming next;
 };
 
 /* The size of the fewest equal parts of an axis that have at most `most` positions and `cells`. */
@@ -105,7 +105,7 @@ static void stage_piece(struct staging *s, struct range wanted) {
     size_t below = smaller(g->y.in, larger(top + height, g->y.before) - g->y.before);
     size_t read = ((image + images - 1) * g->y.in + below) * row_floats;
     size_t unread = columns == g->x.out ? g->batch * g->y.in * row_floats - read : 0;
-    s->next = (struct lookahead){s->a->x + read,
+    s->next = (struct upcoming){s->a->x + read,
                                  smaller(unread, images * rows * g->y.stride * row_floats)};
     if (!s->stage) {
         s->x = s->a->x + image * s->image_step + top * s->row_step + x * across;
@@ -125,15 +125,15 @@ static void stage_piece(struct staging *s, struct range wanted) {
 
 static size_t output_pixels(const struct nnk_geometry *g) { return g->batch * g->y.out * g->x.out; }
 
-static void direct_forward_task(const void *context, size_t index, size_t tasks) {
-    const struct direct *d = context;
-    const struct nnk_conv *a = d->a;
-    float *filters = direct_scratch(d, index);
+static size_t filter_rows(const struct nnk_geometry *g) {
+    return g->y.size * g->x.size * g->channels;
+}
+
+static void convolve_pieces(const struct nnk_conv *a, const float *filters, float *stage,
+                            struct range mine) {
     size_t n = a->filter_count;
     struct staging s;
-    begin_staging(&s, a, filters + d->layout.filter_floats, PIECE_PIXELS, false);
-    pack_direct(a->filters, s.tap_count, n, filters, NULL);
-    struct range mine = share(output_pixels(&a->shape), 1, index, tasks);
+    begin_staging(&s, a, stage, PIECE_PIXELS, false);
     for (; mine.begin < mine.end; mine.begin += s.pixel_count) {
         stage_piece(&s, mine);
         size_t next = mine.begin + s.pixel_count;
@@ -143,6 +143,15 @@ static void direct_forward_task(const void *context, size_t index, size_t tasks)
             .b = filters, .result = a->out + mine.begin * n, .forward = a,
             .ahead = {s.next, {a->out + next * n, smaller(s.pixel_count, mine.end - next) * n}}});
     }
+}
+
+static void direct_forward_task(const void *context, size_t index, size_t tasks) {
+    const struct direct *d = context;
+    const struct nnk_conv *a = d->a;
+    float *filters = direct_scratch(d, index);
+    pack_direct(a->filters, filter_rows(&a->shape), a->filter_count, filters, NULL);
+    convolve_pieces(a, filters, filters + d->layout.filter_floats,
+                    share(output_pixels(&a->shape), 1, index, tasks));
 }
 
 /* Each task sums its own pixels, into a row for each tap and channel and a last one for the bias. */

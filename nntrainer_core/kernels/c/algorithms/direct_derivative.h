@@ -26,12 +26,16 @@ static void spread_filter_row(const struct nnk_conv *a, struct tabled t, size_t 
                               struct range rows, size_t row_step) {
     const struct nnk_geometry *g = &a->shape;
     size_t sources[STAGE_ROWS], targets[STAGE_ROWS], count = 0;
-    for (size_t row = rows.begin; row < rows.end; row++) {
-        size_t cell = row % g->y.in + g->y.before, reach = tap * g->y.dilation;
-        size_t position = (cell - reach) / g->y.stride;
-        if (cell < reach || (cell - reach) % g->y.stride || position >= g->y.out) continue;
-        sources[count] = (row / g->y.in * g->y.out + position) * g->x.out * a->filter_count;
-        targets[count++] = (row - rows.begin) * row_step;
+    for (size_t image = rows.begin / g->y.in; image * g->y.in < rows.end; image++) {
+        /* Cells count from the top of the image's padding. */
+        size_t top = image * g->y.in, reach = tap * g->y.dilation;
+        size_t begin = larger(rows.begin, top) - top + g->y.before;
+        size_t end = smaller(rows.end - top, g->y.in) + g->y.before;
+        size_t y = begin > reach ? divide_up(begin - reach, g->y.stride) : 0;
+        for (; y < g->y.out && y * g->y.stride + reach < end; y++) {
+            sources[count] = (image * g->y.out + y) * g->x.out * a->filter_count;
+            targets[count++] = (top + y * g->y.stride + reach - g->y.before - rows.begin) * row_step;
+        }
     }
     /* Down the columns: a load that overlaps part of a recent store has to wait for it. */
     size_t pixels[PIECE_PIXELS], places[PIECE_PIXELS];
@@ -76,8 +80,21 @@ static void direct_derivative_task(const void *context, size_t index, size_t tas
     }
 }
 
+/* It is the forward pass on dy, with the filters transposed. */
+static void pointwise_derivative_task(const void *context, size_t index, size_t tasks) {
+    const struct direct *d = context;
+    const struct nnk_conv *a = d->a;
+    struct nnk_conv back = {.filter_count = a->shape.channels, .shape = a->shape, .x = a->dy,
+                            .out = a->out};
+    back.shape.channels = a->filter_count;
+    pack_filter_rows(a, direct_scratch(d, index), 0);
+    convolve_pieces(&back, direct_scratch(d, index), NULL,
+                    share(output_pixels(&a->shape), 1, index, tasks));
+}
+
 static bool direct_derivative(const struct nnk_conv *a) {
     struct direct d = {a, nnk_direct_layout(NNK_DERIVATIVE, &a->shape, a->filter_count, a->threads)};
-    nnk_parallel(direct_derivative_task, &d, d.layout.tasks);
+    nnk_parallel(is_pointwise(&a->shape) ? pointwise_derivative_task : direct_derivative_task, &d,
+                 d.layout.tasks);
     return d.layout.tasks;
 }

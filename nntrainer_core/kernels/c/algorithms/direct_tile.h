@@ -12,7 +12,7 @@ enum { WIDE_PANEL = TILE_VECTORS * LANES, WIDE_ROWS = 6, NARROW_ROWS = 9, BAND_R
 _Static_assert(PIECE_PIXELS % BAND_ROWS == 0 && DIRECT_DEPTH % BAND_ROWS == 0, "tables of rows");
 
 /* Memory that the next product will want, fetched a little at each step of this one. */
-struct lookahead {
+struct upcoming {
     const float *from;
     size_t floats;
 };
@@ -27,7 +27,7 @@ struct tabled {
     /* The forward pass whose `out` the result is part of, dense and with no `places`. If NULL, the
      * product is added to a result that has room for whole vectors, and whose rows may overlap. */
     const struct nnk_conv *forward;
-    struct lookahead ahead[2];
+    struct upcoming ahead[2];
 };
 
 INLINE size_t direct_panel_width(size_t left) {

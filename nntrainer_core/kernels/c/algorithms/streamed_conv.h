@@ -78,10 +78,6 @@ static size_t aim_slab(struct slab *s, const struct nnk_conv *a, size_t tap, siz
     return count;
 }
 
-static size_t filter_rows(const struct nnk_geometry *g) {
-    return g->y.size * g->x.size * g->channels;
-}
-
 static void streamed_task(const void *context, size_t index, size_t tasks) {
     const struct direct *d = context;
     const struct nnk_conv *a = d->a;
