@@ -51,6 +51,13 @@ def test_edges_in_channels(bench, channels):
     check(bench, (2, 4, 6, channels), HALVE)
 
 
+@pytest.mark.parametrize("channels", [1, 3, 6, 16, 19])
+@pytest.mark.parametrize("size", [2, 3])
+def test_square_windows_on_rows_long_enough_to_unroll(bench, size, channels):
+    for stride, padding in [(size, (0, 0, 0, 0)), (size, (1, 0, 1, 1)), (size - 1, (1, 1, 1, 0))]:
+        check(bench, (2, 6, 60, channels), Window((size, size), (stride, stride), padding=padding))
+
+
 @pytest.mark.parametrize(
     ("shape", "window"),
     [
@@ -88,12 +95,14 @@ def test_the_last_cell_has_an_index(bench, isa, width, dtype):
     np.testing.assert_array_equal(dx, x)
 
 
-def test_nan_wins_from_any_cell(bench, isa):
-    x = bench.input(np.where(np.eye(4), np.nan, np.inf).reshape(1, 2, 2, 4))
-    out, indices = np.zeros((1, 1, 1, 4), np.float32), bench.output(1, 1, 1, 4, dtype=np.uint8)
+@pytest.mark.parametrize("repeats", [1, 4])
+def test_nan_wins_from_any_cell(bench, isa, repeats):
+    x = bench.input(np.tile(np.where(np.eye(4), np.nan, np.inf), repeats).reshape(1, 2, 2, -1))
+    shape = (1, 1, 1, 4 * repeats)
+    out, indices = np.zeros(shape, np.float32), bench.output(*shape, dtype=np.uint8)
     kernels.max_pool_forward(x, out, indices, HALVE)
     assert np.isnan(out).all()
-    assert indices.ravel().tolist() == [0, 1, 2, 3]
+    assert indices.ravel().tolist() == [0, 1, 2, 3] * repeats
 
 
 def test_minus_infinity_still_beats_padding(bench, isa):
