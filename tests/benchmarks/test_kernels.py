@@ -52,6 +52,11 @@ CONVOLUTIONS = {
     "stride2": ((64, 32, 32, 64), 128, Window((3, 3), (2, 2), padding=(1, 1, 1, 1))),
     "lenet1": ((32, 28, 28, 1), 6, Window((5, 5))),
     "lenet2": ((32, 12, 12, 6), 16, Window((5, 5))),
+    "stem": ((4, 224, 224, 3), 64, Window((7, 7), (2, 2), padding=(3, 3, 3, 3))),
+    "sensor": ((32, 1, 128, 9), 64, Window((1, 7), padding=(0, 0, 3, 3))),
+    "narrow1x1": ((16, 48, 48, 16), 96, Window((1, 1))),
+    "wide1x1": ((16, 6, 6, 96), 576, Window((1, 1))),
+    "batch1": ((1, 4, 4, 512), 512, SAME),
 }
 
 
@@ -70,6 +75,22 @@ def test_convolution(benchmark, name, phase):
     flops = 2 * y.size * filters.size / count
     function = getattr(kernels, f"conv2d_{phase}")
     measure(benchmark, "GFLOP/s", flops, function, *arrays, window, scratch)
+
+
+@pytest.mark.parametrize("phase", ["forward", "derivative", "gradient"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_depthwise(benchmark, stride, phase):
+    window = Window((3, 3), (stride, stride), padding=(1, 1, 1, 1))
+    x, filters = normal(16, 24, 24, 144), normal(3, 3, 1, 144)
+    y = normal(16, *window.output_size(24, 24), 144)
+    arrays = {
+        "forward": (x, filters, None, y),
+        "derivative": (y, filters, x),
+        "gradient": (x, y, filters, None),
+    }[phase]
+    size = kernels.grouped_conv2d_scratch_bytes(phase, x.shape, 144, window, 144, THREADS)
+    function, scratch = getattr(kernels, f"grouped_conv2d_{phase}"), np.empty(size, np.uint8)
+    measure(benchmark, "GB/s", x.nbytes + y.nbytes, function, *arrays, window, 144, scratch)
 
 
 @pytest.mark.parametrize(
