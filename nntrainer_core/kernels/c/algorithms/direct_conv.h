@@ -55,7 +55,7 @@ static void begin_staging(struct staging *s, const struct nnk_conv *a, float *st
     s->row_step = width * s->pixel_step;
     s->image_step = height * s->row_step;
 
-    s->tap_count = 0;
+    s->tap_count = s->pixel_count = 0;
     for (size_t y = 0; y < g->y.size; y++)
         for (size_t x = 0; x < g->x.size; x++)
             for (size_t c = 0; c < g->channels; c++)
@@ -82,6 +82,18 @@ static void stage_row(const struct staging *s, const float *row, size_t first, s
             for (size_t c = 0; c < channels; c += LANES) store(to + c, load(from + c));
 }
 
+static void list_pixels(struct staging *s, size_t images, size_t rows, size_t columns) {
+    size_t count = 0, across = s->a->shape.x.stride * s->pixel_step;
+    size_t down = s->a->shape.y.stride * s->row_step;
+    /* Pieces with as many pixels have the same shape, and most pieces do. */
+    if (images * rows * columns == s->pixel_count) return;
+    for (size_t i = 0; i < images; i++)
+        for (size_t j = 0; j < rows; j++)
+            for (size_t k = 0, at = i * s->image_step + j * down; k < columns; k++, at += across)
+                s->pixels[count++] = at;
+    s->pixel_count = count;
+}
+
 /* Makes current the largest piece that starts at the first of the `wanted` pixels. */
 static void stage_piece(struct staging *s, struct range wanted) {
     const struct nnk_geometry *g = &s->a->shape;
@@ -91,14 +103,7 @@ static void stage_piece(struct staging *s, struct range wanted) {
     size_t columns = smaller(smaller(s->most_columns, g->x.out - x), left);
     if (columns == g->x.out) rows = smaller(smaller(s->most_rows, g->y.out - y), left / columns);
     if (columns * rows == area) images = smaller(s->most_images, left / area);
-
-    size_t count = 0, across = g->x.stride * s->pixel_step;
-    for (size_t i = 0; i < images; i++)
-        for (size_t j = 0; j < rows; j++)
-            for (size_t k = 0, at = i * s->image_step + j * g->y.stride * s->row_step; k < columns;
-                 k++, at += across)
-                s->pixels[count++] = at;
-    s->pixel_count = count;
+    list_pixels(s, images, rows, columns);
 
     size_t row_floats = g->x.in * g->channels, top = y * g->y.stride;
     size_t height = (size_t)cells_spanned(&g->y, rows);
@@ -108,7 +113,7 @@ static void stage_piece(struct staging *s, struct range wanted) {
     s->next = (struct upcoming){s->a->x + read,
                                  smaller(unread, images * rows * g->y.stride * row_floats)};
     if (!s->stage) {
-        s->x = s->a->x + image * s->image_step + top * s->row_step + x * across;
+        s->x = s->a->x + image * s->image_step + top * s->row_step + x * g->x.stride * s->pixel_step;
         return;
     }
     s->x = s->stage;
@@ -154,7 +159,7 @@ static void direct_forward_task(const void *context, size_t index, size_t tasks)
                     share(output_pixels(&a->shape), 1, index, tasks));
 }
 
-/* Each task sums its own pixels, into a row for each tap and channel and a last one for the bias. */
+/* Each task sums its own pixels, into a row for each of the filters' and one for the bias. */
 static void direct_gradient_task(const void *context, size_t index, size_t tasks) {
     const struct direct *d = context;
     const struct nnk_conv *a = d->a;

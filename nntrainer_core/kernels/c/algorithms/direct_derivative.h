@@ -34,7 +34,8 @@ static void spread_filter_row(const struct nnk_conv *a, struct tabled t, size_t 
         size_t y = begin > reach ? divide_up(begin - reach, g->y.stride) : 0;
         for (; y < g->y.out && y * g->y.stride + reach < end; y++) {
             sources[count] = (image * g->y.out + y) * g->x.out * a->filter_count;
-            targets[count++] = (top + y * g->y.stride + reach - g->y.before - rows.begin) * row_step;
+            size_t row = top + y * g->y.stride + reach - g->y.before;
+            targets[count++] = (row - rows.begin) * row_step;
         }
     }
     /* Down the columns: a load that overlaps part of a recent store has to wait for it. */
@@ -93,8 +94,9 @@ static void pointwise_derivative_task(const void *context, size_t index, size_t 
 }
 
 static bool direct_derivative(const struct nnk_conv *a) {
-    struct direct d = {a, nnk_direct_layout(NNK_DERIVATIVE, &a->shape, a->filter_count, a->threads)};
-    nnk_parallel(is_pointwise(&a->shape) ? pointwise_derivative_task : direct_derivative_task, &d,
+    const struct nnk_geometry *g = &a->shape;
+    struct direct d = {a, nnk_direct_layout(NNK_DERIVATIVE, g, a->filter_count, a->threads)};
+    nnk_parallel(is_pointwise(g) ? pointwise_derivative_task : direct_derivative_task, &d,
                  d.layout.tasks);
     return d.layout.tasks;
 }

@@ -53,16 +53,16 @@ INLINE void pack_panel_rows(const float *from, size_t step, size_t left, size_t 
 static void pack_direct(const float *b, size_t depth, size_t width, float *to, float *totals) {
     enum { TOGETHER = 16 }; /* Rows that stay in the cache while each panel takes its part. */
     for (size_t first = 0; first < depth; first += TOGETHER) {
-        size_t last = smaller(depth, first + TOGETHER);
+        size_t count = smaller(TOGETHER, depth - first);
         for (size_t column = 0, panel; column < width; column += panel) {
             panel = direct_panel_width(width - column);
             const float *from = b + first * width + column;
             float *start = to + column * depth + first * panel;
             float *sums = totals ? totals + column : NULL;
             if (panel == WIDE_PANEL)
-                pack_panel_rows(from, width, width - column, last - first, start, sums, TILE_VECTORS);
+                pack_panel_rows(from, width, width - column, count, start, sums, TILE_VECTORS);
             else
-                pack_panel_rows(from, width, width - column, last - first, start, sums, 1);
+                pack_panel_rows(from, width, width - column, count, start, sums, 1);
         }
     }
 }
@@ -145,26 +145,35 @@ OUTLINE void narrow_tile(const struct tabled *t, size_t row, size_t column) {
     tabled_tile(t, row, column, 0, 0, NARROW_ROWS, 1);
 }
 
+/* Byte `at` of all that is wanted next. It may lie past the end, which does a prefetch no harm. */
+INLINE uintptr_t upcoming_byte(const struct tabled *t, size_t at) {
+    size_t first = t->ahead[0].floats * sizeof(float);
+    return at < first ? (uintptr_t)t->ahead[0].from + at : (uintptr_t)t->ahead[1].from + at - first;
+}
+
 /* The depth and the rows are at least 1. */
 static void multiply_tabled(const struct tabled *t) {
     for (size_t i = t->row_count; i % BAND_ROWS; i++) t->rows[i] = t->rows[0];
     size_t wide = round_up(t->width, LANES) / WIDE_PANEL * WIDE_PANEL;
-    size_t steps = divide_up(t->row_count, WIDE_ROWS) * (wide / WIDE_PANEL) * t->depth;
-    size_t first_bytes = t->ahead[0].floats * sizeof(float), fetched = 0;
-    size_t bytes = first_bytes + t->ahead[1].floats * sizeof(float);
-    size_t pace = steps ? smaller(LINE_BYTES, divide_up(bytes, steps)) : 0;
+    size_t tiles = wide ? divide_up(t->row_count, WIDE_ROWS) * (wide / WIDE_PANEL)
+                        : divide_up(t->row_count, NARROW_ROWS);
+    size_t bytes = (t->ahead[0].floats + t->ahead[1].floats) * sizeof(float), fetched = 0;
+    size_t pace = smaller(LINE_BYTES, divide_up(bytes, tiles * t->depth)), turn = pace * t->depth;
     for (size_t first = 0; first < t->row_count; first += BAND_ROWS) {
         size_t last = smaller(t->row_count, first + BAND_ROWS);
-        for (size_t column = 0; column < wide; column += WIDE_PANEL) {
-            for (size_t row = first; row < last; row += WIDE_ROWS, fetched += pace * t->depth) {
-                /* A number, since it may pass the end of an array, which does a prefetch no harm. */
-                uintptr_t ahead = fetched < first_bytes
-                                      ? (uintptr_t)t->ahead[0].from + fetched
-                                      : (uintptr_t)t->ahead[1].from + (fetched - first_bytes);
-                wide_tile(t, row, column, ahead, pace);
+        for (size_t column = 0; column < wide; column += WIDE_PANEL)
+            for (size_t row = first; row < last; row += WIDE_ROWS, fetched += turn)
+                wide_tile(t, row, column, upcoming_byte(t, fetched), pace);
+        for (size_t column = wide; column < t->width; column += LANES) {
+            for (size_t row = first; row < last; row += NARROW_ROWS) {
+                if (column == 0) {
+                    uintptr_t ahead = upcoming_byte(t, fetched);
+                    for (size_t i = 0; i < turn; i += LINE_BYTES)
+                        __builtin_prefetch((const void *)(ahead + i), 0, 2);
+                    fetched += turn;
+                }
+                narrow_tile(t, row, column);
             }
         }
-        for (size_t column = wide; column < t->width; column += LANES)
-            for (size_t row = first; row < last; row += NARROW_ROWS) narrow_tile(t, row, column);
     }
 }

@@ -13,7 +13,8 @@ static bool pointwise_forward(const struct nnk_conv *a) {
     size_t channels = a->shape.channels, n = a->filter_count;
     if (!is_pointwise(&a->shape) || has_epilogue(a)) return false;
     pointwise_product(a, output_pixels(&a->shape), n, channels,
-                      (struct nnk_matrix){a->x, channels, 1}, (struct nnk_matrix){a->filters, n, 1});
+                      (struct nnk_matrix){a->x, channels, 1},
+                      (struct nnk_matrix){a->filters, n, 1});
     return true;
 }
 
