@@ -133,6 +133,12 @@ struct nnk_geometry {
     struct nnk_slide y, x;
 };
 
+enum nnk_pass { NNK_FORWARD, NNK_DERIVATIVE, NNK_GRADIENT };
+
+/* What a convolution needs if it is direct or streamed. */
+size_t nnk_direct_scratch_bytes(enum nnk_pass pass, const struct nnk_geometry *shape,
+                                size_t filter_count, size_t threads);
+
 /* Images are NHWC and filters (height, width, channels, filter_count).
  *
  *              reads              writes
@@ -153,12 +159,6 @@ struct nnk_conv {
     const float *scale, *residual;
     int relu;
 };
-
-enum nnk_pass { NNK_FORWARD, NNK_DERIVATIVE, NNK_GRADIENT };
-
-/* What the convolution needs if it runs as no matrix product. */
-size_t nnk_direct_scratch_bytes(enum nnk_pass pass, const struct nnk_geometry *shape,
-                                size_t filter_count, size_t threads);
 
 /* The small images are (batch, height, width, channels). For the derivative, x is dy. */
 struct nnk_upsample {
