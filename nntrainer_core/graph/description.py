@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from nntrainer_core import kernels
 from nntrainer_core.context import (
@@ -15,6 +16,8 @@ from nntrainer_core.context import (
     Scheduler,
     prop,
 )
+from nntrainer_core.graph.budget import Budget
+from nntrainer_core.graph.learnt import Names, Notes, Scaling
 
 DATA_SETS = ("train_set", "valid_set", "test_set")
 RESERVED_NAMES = ("model", "optimizer", "learningratescheduler", "dataset", *DATA_SETS)
@@ -35,12 +38,43 @@ class Settings(Configurable):
         help="By default, the cores that the process may use.",
     )
     planner: str = prop(default="packed", help="The plugin that lays out the arena.")
+    memory_budget: Budget | None = prop(
+        default=None, help="The most that the arena may take, such as 64MiB, or min."
+    )
+    swap_dir: Path | None = prop(default=None, help="A folder in which a budget may swap.")
+    micro_batch: bool = prop(
+        default=True, help="Whether a budget may cut up the batch, which changes the rounding."
+    )
     input_layers: tuple[Connection, ...] = prop(default=(), help="The order of the inputs.")
     label_layers: tuple[Connection, ...] = prop(
         default=(), help="The order of the labels, and of the outputs."
     )
     clip_grad_by_norm: float | None = prop(
         default=None, at_least=0, help="Takes the place of every layer's own."
+    )
+    accumulate_steps: int = prop(
+        default=1, at_least=1, help="Update once for this many batches, as if they were one."
+    )
+    dynamic_threshold: float | None = prop(
+        default=None,
+        at_least=1e-7,
+        help="Skip, at random, updates that would change a layer by less than this share.",
+    )
+    dynamic_mode: Literal["derivative", "gradient"] = prop(
+        default="derivative", help="Estimate that share before the gradient, or take it from it."
+    )
+    dynamic_reduction: Literal["norm", "max"] = prop(
+        default="norm", help="Measure tensors by their root mean square, or their largest value."
+    )
+    dynamic_warmup: int = prop(default=1, at_least=0, help="The first updates are never skipped.")
+    class_names: Names | None = prop(
+        default=None, help="Of the first output, in order. By default the training set's."
+    )
+    input_scaling: Scaling | None = prop(
+        default=None, help="Each input's mean and std, as JSON. Learnt from the training set."
+    )
+    data_notes: Notes | None = prop(
+        default=None, help="What the training set's producer needs to read more data, as JSON."
     )
     drop_last: bool = prop(
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."

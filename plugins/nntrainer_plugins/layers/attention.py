@@ -1,3 +1,5 @@
+import math
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.attending import (
@@ -15,6 +17,8 @@ class Attention(nn.Layer):
     Inputs: query B:C:Tq:D, value B:C:Tv:Dv, and optionally key B:C:Tv:D, which is otherwise the
     value. The output is B:C:Tq:Dv. Each channel attends to itself alone.
     """
+
+    replayable = True
 
     scaled_dot_product: bool = nn.prop(default=False, help="Divide the scores by sqrt(D).")
     causal_mask: bool = nn.prop(default=False, help="Hide later keys from a query. Needs Tq = Tv.")
@@ -43,6 +47,7 @@ class Attention(nn.Layer):
         )
         if not self._has_key:
             ctx.request_tensor("key_grad", key.sample, lifespan="backward", per_sample=True)
+        ctx.declare(flops=2 * math.prod(query[:3]) * value.height * (query.width + value.width))
         ctx.declare(derivative_reads=["input"], independent_samples=True)
 
     def forward(self, ctx: nn.RunContext) -> None:
