@@ -25,6 +25,8 @@ PAGES = {
     "producers": "A producer is `type = NAME` in `[train_set]`, `[valid_set]` or `[test_set]`, or "
     "`nn.producer(NAME, ...)`.",
     "planners": "A planner is `planner = NAME` in `[Model]`, or the same keyword of `nn.Model`.",
+    "callbacks": "A callback is `--callback NAME KEY=VALUE ...` of `nntrainer train`, or "
+    "`nn.callback(NAME, ...)` in the `callbacks` of `fit`.",
     "formats": "The suffix of a file picks its format, in `nn.Model.load` and `model.save`.",
 }
 

@@ -46,11 +46,13 @@ from nntrainer_core.errors import Error, Place, located, suggestion
 from nntrainer_core.graph import Description, Graph, Node, Settings, walk_shapes
 from nntrainer_core.manager import Plan, StepView
 from nntrainer_core.model import (
+    Callback,
     EpochResult,
     Format,
     History,
     Model,
     Progress,
+    RunState,
     Score,
     Section,
     Snapshot,
@@ -73,6 +75,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Score",
     "Shape",
     "TrainingRun",
+    "callback",
     "layer",
     "loss",
     "optimizer",
@@ -83,6 +86,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Array",
     "Batch",
     "Buffer",
+    "Callback",
     "ComposeContext",
     "Composite",
     "DataContext",
@@ -116,6 +120,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Progress",
     "Property",
     "Provider",
+    "RunState",
     "Section",
     "Settings",
     "Snapshot",
@@ -172,6 +177,11 @@ def optimizer(type_name: str, /, **properties: Any) -> Optimizer:
 
 def scheduler(type_name: str, /, **properties: Any) -> Scheduler:
     return AppContext.default().create(Scheduler, type_name, **properties)
+
+
+def callback(type_name: str, /, **properties: Any) -> Callback:
+    """A callback for `fit`: `nn.callback("early_stopping", patience=3)`."""
+    return AppContext.default().create(Callback, type_name, **properties)
 
 
 def producer(type_name: str, /, **properties: Any) -> Producer:

@@ -17,6 +17,7 @@ needs_shared = pytest.mark.skipif(
 # The arguments of `nntrainer new` for each project that it can write.
 SCAFFOLDS = [
     *([kind] for kind in ("layer", "loss", "optimizer", "scheduler", "producer", "planner")),
+    ["callback"],
     ["layer", "--composite"],
     ["layer", "--c"],
 ]

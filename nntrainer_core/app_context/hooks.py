@@ -55,7 +55,7 @@ class Hooks:
 
     @hookspec
     def on_epoch_end(self, run: Any) -> None:
-        """After saving and validation. `run.history[-1]` is the epoch's result."""
+        """After validation, and before `save_path` is written. `run.history[-1]` is the result."""
 
     @hookspec
     def on_fit_end(self, run: Any) -> None:

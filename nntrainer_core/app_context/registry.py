@@ -262,6 +262,14 @@ class AppContext:
             )
 
 
+# A child would otherwise wait for ever for a lock that another thread held at the fork.
+os.register_at_fork(
+    before=AppContext._lock.acquire,
+    after_in_parent=AppContext._lock.release,
+    after_in_child=AppContext._lock.release,
+)
+
+
 def default_name(cls: type) -> str:
     """`FocalLoss` is `focal_loss`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()

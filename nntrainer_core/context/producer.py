@@ -1,14 +1,21 @@
 """The base class of data producers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
+
+import numpy as np
 
 from nntrainer_core.context.arrays import Array
 from nntrainer_core.context.batch import Batch
 from nntrainer_core.context.contract import Port
 from nntrainer_core.context.plugin import Plugin
+from nntrainer_core.context.properties import prop
 from nntrainer_core.errors import PluginError
+
+
+def _none_held_out(indices: Array, length: int) -> Array:
+    return np.zeros(len(indices), bool)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +25,9 @@ class DataContext:
     `labels` always lists the model's labels, so that a file's records can be measured, but the
     batches have none unless `needs_labels`. NNTrainer's files hold inputs and labels in an order
     of their own: the `file_order` fields list the indexes into `inputs` and `labels` in it.
+
+    `held_out(indices, length)` is true for those of `length` samples that a validation split takes
+    from training, and that should not count in anything learned from the data.
     """
 
     inputs: Sequence[Port]
@@ -27,6 +37,7 @@ class DataContext:
     label_file_order: Sequence[int]
     seed: int
     epochs: int  # how many passes will be made
+    held_out: Callable[[Array, int], Array] = _none_held_out
 
 
 class Producer(Plugin):
@@ -35,10 +46,20 @@ class Producer(Plugin):
     One with random access has `length` and `read`, and the core shuffles for it. A stream has
     `restart` and `fill` instead. Each run works on a fresh copy of the producer, between `open`
     and `close`, so files and positions may be kept on `self`.
+
+    `read`, `fill` and `tell` are called from another thread, one at a time. A producer that must
+    run in the caller's, or is too quick to gain from another, sets `buffer_size = 0`.
     """
 
     plugin_kind: ClassVar[str] = "producer"
     plugin_group: ClassVar[str] = "nntrainer.producers"
+
+    buffer_size: int = prop(
+        default=1,
+        at_least=0,
+        at_most=1024,
+        help="Batches that a thread reads ahead, into the arena. With 0 there is no thread.",
+    )
 
     def open(self, ctx: DataContext) -> None:
         """Check the data against the model. `close` is called even if this raises."""

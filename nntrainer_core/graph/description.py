@@ -45,9 +45,20 @@ class Settings(Configurable):
     drop_last: bool = prop(
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."
     )
-    save_path: Path | None = prop(default=None, help="Written after each epoch.")
+    validation_split: float = prop(
+        default=0.0,
+        at_least=0,
+        below=1,
+        help="The share of the training set that is held out, by the seed, for validation.",
+    )
+    save_path: Path | None = prop(
+        default=None, help="Written after each epoch, and when a run is stopped."
+    )
+    save_steps: int | None = prop(
+        default=None, at_least=1, help="Write save_path after every so many steps as well."
+    )
     save_best_path: Path | None = prop(
-        default=None, help="Written after each epoch whose validation is the best of its run."
+        default=None, help="Written after each epoch whose validation is the best so far."
     )
     continue_train: bool = prop(
         default=False,
@@ -65,3 +76,4 @@ class Description:
     scheduler: Scheduler | None
     settings: Settings
     data_sets: Mapping[str, Producer]
+    queued_batches: int = 0  # the most that a producer passed to `fit` has asked to read ahead

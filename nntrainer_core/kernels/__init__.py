@@ -46,6 +46,7 @@ from nntrainer_core.kernels._convolution import (
     conv2d_gradient,
     conv2d_scratch_bytes,
 )
+from nntrainer_core.kernels._feeding import range_test, read_records
 from nntrainer_core.kernels._grouped_convolution import (
     add_channel_bias,
     grouped_conv2d_derivative,
@@ -188,6 +189,8 @@ __all__ = [
     "put_rows",
     "random_normal",
     "random_uniform",
+    "range_test",
+    "read_records",
     "recurrent_backward",
     "recurrent_forward",
     "recurrent_scratch_bytes",

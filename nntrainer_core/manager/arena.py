@@ -48,6 +48,13 @@ class Arena:
         array = self.stored(tensor, mode, samples)
         return array.transpose(np.argsort(tensor.order)) if tensor.order else array
 
+    def queued(self, slot: int, index: int) -> Array:
+        """Input or label number `index` of one of the queue's batches."""
+        plan, tensors = self.plan, self.plan.queued_tensors
+        offset = plan.arena_bytes - (slot + 1) * (plan.queue_bytes // plan.queued_batches)
+        offset += sum(tensor.size_bytes for tensor in tensors[:index])
+        return np.ndarray(tensors[index].shape, tensors[index].dtype, self.bytes, offset)
+
     def initialize(self, tensor: Tensor, seed: int) -> None:
         """Give a persistent tensor its first values, which depend on the seed and its name."""
         assert tensor.initializer is not None

@@ -93,26 +93,49 @@ class Plan:
         return sum(tensor.size_bytes for tensor in self.persistent_offsets)
 
     @cached_property
+    def queued_batches(self) -> int:
+        """How many batches can be read ahead. The data sets take turns in that room."""
+        sets = self.description.data_sets
+        used = (sets[name] for name in sets if self.training or name != "train_set")
+        return max([self.description.queued_batches, *(each.buffer_size for each in used)])
+
+    @cached_property
+    def queued_tensors(self) -> tuple[Tensor, ...]:
+        """One batch of the queue: the inputs, then the labels."""
+        return tuple(
+            Tensor(p.name, p.name, TensorKind.DATA, (self.batch_size, *p.shape.sample), p.dtype)
+            for p in (*self.ports.inputs, *self.ports.labels)
+        )
+
+    @cached_property
+    def queue_bytes(self) -> int:
+        """The batch queue, which lies at the arena's end."""
+        return self.queued_batches * sum(tensor.size_bytes for tensor in self.queued_tensors)
+
+    @cached_property
     def arena_bytes(self) -> int:
         """All the memory that the model will take, kernel scratch included."""
-        return self.persistent_bytes + max(route.height_bytes for route in self.routes.values())
+        height_bytes = max(route.height_bytes for route in self.routes.values())
+        return self.persistent_bytes + height_bytes + self.queue_bytes
 
     @cached_property
     def lower_bound_bytes(self) -> int:
         """The most bytes that are live at one step."""
         peaks = (lower_bound_bytes(route.lifetimes.buffers) for route in self.routes.values())
-        return self.persistent_bytes + max(peaks)
+        return self.persistent_bytes + max(peaks) + self.queue_bytes
 
     @cached_property
     def unshared_bytes(self) -> int:
         """The arena that the model would need if every tensor had bytes of its own."""
         sums = (sum(t.size_bytes for t in route.transients) for route in self.routes.values())
-        return self.persistent_bytes + max(sums)
+        return self.persistent_bytes + max(sums) + self.queue_bytes
 
     @cached_property
     def bytes_by_kind(self) -> dict[TensorKind, int]:
         """The total of each kind of tensor, before those that never meet are overlaid."""
-        return {k: sum(layer.bytes_by_kind[k] for layer in self.layers) for k in TensorKind}
+        totals = {k: sum(layer.bytes_by_kind[k] for layer in self.layers) for k in TensorKind}
+        totals[TensorKind.DATA] += self.queue_bytes
+        return totals
 
     @cached_property
     def peak_bytes_by_kind(self) -> dict[TensorKind, int]:
@@ -128,7 +151,7 @@ class Plan:
         live = [
             t for i, t in _owners(route).items() if buffers[i].start <= fullest < buffers[i].end
         ]
-        totals = dict.fromkeys(TensorKind, 0)
+        totals = dict.fromkeys(TensorKind, 0) | {TensorKind.DATA: self.queue_bytes}
         for tensor in (*self.persistent_offsets, *live):
             totals[tensor.kind] += tensor.size_bytes
         return totals

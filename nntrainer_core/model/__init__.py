@@ -1,17 +1,27 @@
 """The Model, its training loop, and the way to and from files."""
 
+from nntrainer_core.model.callback import Callback
 from nntrainer_core.model.model import Model
 from nntrainer_core.model.scoring import Score
 from nntrainer_core.model.sections import Section
-from nntrainer_core.model.storage import Format, Progress, Snapshot, atomic_write, check_writable
+from nntrainer_core.model.storage import (
+    Format,
+    Progress,
+    RunState,
+    Snapshot,
+    atomic_write,
+    check_writable,
+)
 from nntrainer_core.model.training import EpochResult, History, TrainingRun
 
 __all__ = [
+    "Callback",
     "EpochResult",
     "Format",
     "History",
     "Model",
     "Progress",
+    "RunState",
     "Score",
     "Section",
     "Snapshot",

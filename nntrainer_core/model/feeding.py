@@ -1,9 +1,12 @@
 """Batches from a producer, written straight into the arena."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import operator
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,24 +25,43 @@ from nntrainer_core.context import (
 )
 from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.manager import Mode, Program
+from nntrainer_core.model.reading import Buffers, Mark, Reader
 from nntrainer_core.model.runtime import Runtime
+from nntrainer_core.model.splitting import Split
+
+if TYPE_CHECKING:
+    from nntrainer_core.model.batch_queue import BatchQueue
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Feed:
-    """An open producer, and the mode whose buffers it fills."""
+    """An open producer, and the mode whose buffers it fills.
 
-    def __init__(self, runtime: Runtime, producer: Producer, mode: Mode) -> None:
+    With `split`, training gets the samples that the validation split leaves, and evaluation the
+    others.
+    """
+
+    def __init__(
+        self, runtime: Runtime, producer: Producer, mode: Mode, *, split: bool = False
+    ) -> None:
         self._runtime = runtime
         self._producer = producer
         self._mode = mode
         self._drops_last = runtime.description.settings.drop_last and mode != "predict"
         self._random_access = type(producer).read is not Producer.read
+        self._select: Callable[[Array], Array] | None = None
+        self._queue: BatchQueue | None = None
+        self.mark: Mark | None = None  # the last that lies within the batches given so far
+        self.before_batch: Callable[[], None] | None = None
         with calling(producer, "length"):
             self.length = producer.length()
             if self._random_access and self.length is None:
                 raise PluginError("gave None, but a producer with a read method needs a length")
         if self.length == 0:
             self._refuse_empty()
+        if split:
+            self._take_part()
 
     @property
     def samples_per_epoch(self) -> int | None:
@@ -47,54 +69,112 @@ class Feed:
             return self.length
         return self.length - self.length % self._runtime.plan.batch_size
 
-    def batches(self, epoch: int = 0, *, shuffle: bool = False) -> Iterator[Program]:
-        """Programs whose inputs and labels hold the next batch. The last may be smaller."""
-        runtime, producer = self._runtime, self._producer
-        key = random_key(runtime.clock.seed, "shuffle", epoch) if shuffle else None
-        with calling(producer, "restart"):
-            producer.restart(epoch)
-        done = 0
-        while True:
-            # Looked up for each batch, because a callback may have planned the model again.
-            room = runtime.plan.batch_size
-            samples = self._read(done, room, key) if self._random_access else self._fill(done, room)
-            if samples < room and self._drops_last and (done or samples):
-                if done:
+    def held_out(self) -> "Feed":
+        """The validation split of the same producer. Whoever asks for it closes it."""
+        return Feed(self._runtime, self._producer, "evaluate", split=True)
+
+    def batches(
+        self, epoch: int = 0, *, shuffle: bool = False, start: int = 0, mark: Mark | None = None
+    ) -> Generator[Program, None, None]:
+        """Programs whose inputs and labels hold the next batch. The last may be smaller.
+
+        `start` and `mark` are how far an earlier pass over this epoch came.
+        """
+        runtime, mode, length = self._runtime, self._mode, self.length
+        source, done, bound = self._begin(epoch, shuffle, start, mark), start, None
+        try:
+            while True:
+                if self.before_batch:
+                    self.before_batch()
+                # Looked up for each batch, because a callback may have planned the model again.
+                wanted = room = runtime.plan.batch_size
+                if length is not None and (self._random_access or self._drops_last):
+                    wanted = min(room, length - done)
+                    if wanted <= 0 or (wanted < room and self._drops(wanted, done)):
+                        break
+                # A smaller batch is a prefix of the full one's buffers, so it need not be moved.
+                program = runtime.program(mode, wanted)
+                if program is not bound:
+                    bound, buffers = program, _buffers(runtime, program)
+                    is_sound = _quick_check(buffers, mode)
+                numbers, mark = source.read(buffers)
+                samples, self.mark = len(numbers), mark or self.mark
+                if not samples or (samples < room and self._drops(samples, done)):
                     break
-                raise Error(
-                    f"the data has {samples} samples, and drop_last leaves none of them at a "
-                    f"batch size of {room}",
-                    place=place_of(producer),
-                )
-            if samples:
-                yield runtime.program(self._mode, samples)
-            done += samples
-            if samples < room:
-                break
+                if samples < wanted or not is_sound():
+                    with calling(self._producer, "read" if self._random_access else "fill"):
+                        _check(runtime, buffers.batch(numbers), samples, mode)
+                yield program if samples == wanted else runtime.program(mode, samples)
+                done += samples
+                if samples < room:
+                    break
+        finally:
+            self.close()
         if not done:
             self._refuse_empty()
 
-    def _read(self, done: int, room: int, shuffle_key: int | None) -> int:
-        assert self.length is not None
-        indices = np.arange(done, min(done + room, self.length), dtype=np.int64)
-        if len(indices):
-            if shuffle_key is not None:
-                kernels.shuffled_indices(indices, done, self.length, shuffle_key)
-            batch = _batch(self._runtime, self._mode, indices)
-            with calling(self._producer, "read"):
-                self._producer.read(indices, batch)
-                _check(self._runtime, batch, len(batch), self._mode)
-        return len(indices)
+    def close(self) -> None:
+        """End the pass in progress, and with it any thread."""
+        if self._queue:
+            self._queue.halt(keep=False)
+            self._queue = None
 
-    def _fill(self, done: int, room: int) -> int:
-        # A smaller batch is a prefix of the full one's buffers, so it need not be moved.
-        batch = _batch(self._runtime, self._mode, range(done, done + room))
-        with calling(self._producer, "fill"):
-            samples = self._producer.fill(batch)
-            if samples not in range(room + 1):
-                raise PluginError(f"returned {samples!r}, but it must count samples, 0 to {room}")
-            _check(self._runtime, batch, samples, self._mode)
-        return int(samples)
+    def _begin(
+        self, epoch: int, shuffle: bool, start: int, mark: Mark | None
+    ) -> "Reader | BatchQueue":
+        runtime, producer = self._runtime, self._producer
+        key = random_key(runtime.clock.seed, "shuffle", epoch) if shuffle else None
+        order = partial(self._order, key) if self._random_access else None
+        tells = self._mode == "train" and not order and type(producer).tell is not Producer.tell
+        reader, self.mark = Reader(producer, self.length, order, tells=tells), mark
+        with calling(producer, "restart"):
+            producer.restart(epoch)
+        if start:
+            program = runtime.program(self._mode, runtime.plan.batch_size)
+            reader.skip(start, mark, _buffers(runtime, program))
+            if reader.done < start:
+                warnings.warn(
+                    f"epoch {epoch + 1} had reached sample {start}, but the data now ends after "
+                    f"{reader.done}, so that epoch is over",
+                    stacklevel=1,
+                )
+        if not (producer.buffer_size and runtime.plan.queued_batches):
+            return reader
+        from nntrainer_core.model.batch_queue import BatchQueue
+
+        self._queue = BatchQueue(runtime, reader, producer.buffer_size, self._drops_last)
+        return self._queue
+
+    def _order(self, shuffle_key: int | None, start: int, stop: int) -> Array:
+        assert self.length is not None
+        places = np.arange(start, stop, dtype=np.int64)
+        if shuffle_key is not None:
+            kernels.shuffled_indices(places, start, self.length, shuffle_key)
+        return self._select(places) if self._select else places
+
+    def _take_part(self) -> None:
+        if not self._random_access or self.length is None or self.length < 2:
+            found = "has one sample" if self._random_access else "can only be read in order"
+            raise Error(
+                f"the training data {found}, so it cannot be split. Give a valid_set instead.",
+                key="validation_split",
+                place=place_of(self._runtime.description.settings),
+            )
+        split = _split(self._runtime, self.length)
+        if self._mode == "train":
+            self.length, self._select = split.length - split.held, split.training
+        else:
+            self.length, self._select = split.held, split.validation
+
+    def _drops(self, samples: int, done: int) -> bool:
+        """Whether a last, smaller batch is left out."""
+        if self._drops_last and not done:
+            raise Error(
+                f"the data has {samples} samples, and drop_last leaves none of them at a "
+                f"batch size of {self._runtime.plan.batch_size}",
+                place=place_of(self._producer),
+            )
+        return self._drops_last
 
     def _refuse_empty(self) -> None:
         if self._mode != "predict":
@@ -102,7 +182,14 @@ class Feed:
 
 
 @contextmanager
-def open_feed(runtime: Runtime, producer: Producer, mode: Mode, epochs: int = 1) -> Iterator[Feed]:
+def open_feed(
+    runtime: Runtime, producer: Producer, mode: Mode, epochs: int = 1, *, split: bool = False
+) -> Iterator[Feed]:
+    def held_out(indices: Array, length: int) -> Array:
+        if not split:
+            return np.zeros(len(indices), bool)
+        return _split(runtime, length).holds_out(np.asarray(indices, np.int64))
+
     runtime.require(mode)
     ports, producer = runtime.plan.ports, copy.copy(producer)
     ctx = DataContext(
@@ -113,11 +200,13 @@ def open_feed(runtime: Runtime, producer: Producer, mode: Mode, epochs: int = 1)
         label_file_order=ports.label_file_order,
         seed=runtime.clock.seed,
         epochs=epochs,
+        held_out=held_out,
     )
     try:
         with calling(producer, "open"):
             producer.open(ctx)
-        yield Feed(runtime, producer, mode)
+        with closing(Feed(runtime, producer, mode, split=split)) as feed:
+            yield feed
     finally:
         with calling(producer, "close"):
             producer.close()
@@ -138,7 +227,7 @@ def feed_one_batch(runtime: Runtime, x: Any, y: Any) -> Program:
         )
     if counts[0] > runtime.plan.batch_size:
         runtime.resize(counts[0])
-    batch = _batch(runtime, "train", range(counts[0]))
+    batch = _buffers(runtime, runtime.program("train", counts[0])).batch(range(counts[0]))
     for i, array in enumerate(inputs):
         batch.set_input(array, i)
     for i, array in enumerate(labels):
@@ -153,7 +242,22 @@ def _check(runtime: Runtime, batch: Batch, samples: int, mode: Mode) -> None:
         runtime.program(mode, samples).rehearse(found)
 
 
-def _batch(runtime: Runtime, mode: Mode, sample_numbers: range | Array) -> Batch:
-    program, ports = runtime.program(mode, len(sample_numbers)), runtime.plan.ports
+def _quick_check(buffers: Buffers, mode: Mode) -> Callable[[], bool]:
+    """A test, bound once, that passes only batches in which `_check` would find nothing."""
+    ranges = [(array, port.bounds) for port, array in buffers.labels if port.bounds]
+    ranges += [(array, (-_LARGEST, _LARGEST)) for _, array in buffers.inputs if mode == "train"]
+    if any(array.dtype != np.float32 for array, _ in ranges):
+        return lambda: False
+    tests = [kernels.range_test(array, *bounds) for array, bounds in ranges]
+    return lambda: all(map(operator.call, tests))
+
+
+def _buffers(runtime: Runtime, program: Program) -> Buffers:
+    ports = runtime.plan.ports
     labels = list(zip(ports.labels, program.labels, strict=False))  # none for prediction
-    return Batch(list(zip(ports.inputs, program.inputs, strict=True)), labels, sample_numbers)
+    return Buffers(list(zip(ports.inputs, program.inputs, strict=True)), labels)
+
+
+def _split(runtime: Runtime, length: int) -> Split:
+    share = runtime.description.settings.validation_split
+    return Split.of(length, share, random_key(runtime.clock.seed, "validation_split"))

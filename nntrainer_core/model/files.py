@@ -1,6 +1,6 @@
 """A model's way to and from files, through the format that the suffix picks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from nntrainer_core.context import Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.model.runtime import Runtime
-from nntrainer_core.model.sections import from_sections, overridden, to_sections
+from nntrainer_core.model.sections import Section, from_sections, overridden, to_sections
 from nntrainer_core.model.storage import (
     Format,
     Snapshot,
@@ -65,6 +65,13 @@ def save(runtime: Runtime, path: Path) -> None:
     snapshot = replace(snapshot, sections=sections)
     with atomic_write(path) as file, located(Place(file=str(path))):
         writer.write(file, snapshot)
+
+
+def described_in(path: Path, app: AppContext) -> Sequence[Section]:
+    """The file's description, which is empty if its format has none."""
+    with _reading(path, app, "read_description") as reader:
+        describes = type(reader).read_description is not Format.read_description
+        return reader.read_description(path) if describes else ()
 
 
 def check_can_save(runtime: Runtime, path: Path) -> None:

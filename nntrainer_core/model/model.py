@@ -15,7 +15,7 @@ from nntrainer_core.context import Layer, Loss, Optimizer, Port, Scheduler, plac
 from nntrainer_core.errors import Error, suggestion
 from nntrainer_core.graph import Description, Settings
 from nntrainer_core.manager import Plan, Watcher
-from nntrainer_core.model import files, training
+from nntrainer_core.model import files, resuming, training
 from nntrainer_core.model.compiling import compile_plan
 from nntrainer_core.model.describing import as_producer, describe
 from nntrainer_core.model.feeding import feed_one_batch, open_feed
@@ -137,14 +137,21 @@ class Model:
         batch_size: int | None = None,
         valid_set: Any = None,
         test_set: Any = None,
+        validation_split: float | None = None,
         shuffle: bool = True,
         callbacks: Iterable[object] = (),
+        save_path: PathLike | None = None,
+        resume: bool = False,
     ) -> History:
         """Train on x and y. Each data set that is not given is the model's own, if it has one.
 
         `epochs` counts further epochs. Left out, training goes up to the model's total, or does
         one if it has none. `valid_set`, scored after each epoch, and `test_set`, scored at the end,
-        are each a pair (x, y), a producer or an iterable. `batch_size` is kept afterwards.
+        are each a pair (x, y), a producer or an iterable. `batch_size` and `validation_split`
+        are kept afterwards, while `save_path` takes the place of the model's for this call alone.
+
+        `resume` goes on from `save_path` if that exists, and makes `epochs` a total, so that the
+        same call can be made again after any interruption.
         """
         runtime = self._runtime
         with runtime.entered():
@@ -159,11 +166,28 @@ class Model:
                     data[name] = as_producer(runtime.app, value, None, name)
             if "train_set" not in data:
                 raise self._no_data("[train_set]")
-            count = self._epochs_to_run(epochs)
+            settings = self.description.settings
+            target = settings.save_path if save_path is None else _path(save_path, runtime.app)
+            if resume and target is None:
+                raise Error("there is no save_path to resume from", place=place_of(settings))
+            if validation_split is not None:
+                settings = settings.with_properties(validation_split=validation_split)
+                if settings.validation_split != self.description.settings.validation_split:
+                    runtime.change(replace(self.description, settings=settings))
+            if resume and target and os.path.exists(target):
+                resuming.resume(runtime, target)
+            count = self._epochs_to_run(epochs, resume)
             if batch_size is not None:
                 runtime.resize(batch_size)
             return training.fit(
-                self, runtime, data, epochs=count, shuffle=shuffle, callbacks=callbacks
+                self,
+                runtime,
+                data,
+                epochs=count,
+                shuffle=shuffle,
+                callbacks=callbacks,
+                save_path=target and target.absolute(),
+                resumed=resume,
             )
 
     def train_step(self, x: Any, y: Any) -> float:
@@ -263,15 +287,15 @@ class Model:
         model._runtime = runtime
         return model
 
-    def _epochs_to_run(self, epochs: Any) -> int:
+    def _epochs_to_run(self, epochs: Any, resume: bool) -> int:
         total = self.description.settings.epochs
         if epochs is not None:
             if not hasattr(epochs, "__index__") or epochs < 0:
                 raise Error(
                     f"found {epochs!r}, but it needs a whole number, at least 0", key="epochs"
                 )
-            return operator.index(epochs)
-        if total is not None and total <= self.epoch:
+            return max(operator.index(epochs) - (self.epoch if resume else 0), 0)
+        if total is not None and total <= self.epoch and not resume:
             warnings.warn(
                 f"the model has done {self.epoch} of its {total} epochs, so there are none to run. "
                 "Ask for more epochs to go on.",

@@ -1,8 +1,8 @@
 """All that a model holds: its description, and the plan, arena and counters made from it."""
 
+import copy
 import math
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -12,7 +12,8 @@ from nntrainer_core.errors import Error, located
 from nntrainer_core.graph import Description
 from nntrainer_core.manager import Arena, Mode, Plan, Program, Watcher, deferred_interrupts
 from nntrainer_core.model.compiling import choose_scheduler, compile_plan
-from nntrainer_core.model.storage import Progress
+from nntrainer_core.model.locking import ModelLock
+from nntrainer_core.model.storage import Progress, RunState
 
 # A full and a last batch in each of three modes, and a few more.
 _MAX_PROGRAMS = 8
@@ -26,11 +27,14 @@ class Runtime:
         self.app = app
         self.clock = Clock(description.settings.seed)
         self.epoch = 0
+        self.run_state = RunState()
+        self.has_read_data = False  # whether the position in `run_state` was reached here
+        self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
         self.holds_half_a_step = False
         self.watcher: Watcher | None = None
         self._scheduler = choose_scheduler(description, app)
         self._first_iterations: dict[str, int] = {}
-        self._lock = threading.RLock()
+        self.lock = ModelLock()
         self._plan: Plan | None = None
         self._arena: Arena | None = None
         self._programs: dict[tuple[Mode, int], Program] = {}
@@ -38,7 +42,7 @@ class Runtime:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Take the model's lock. An error from a plugin leaves with its distribution's name."""
-        with self._lock, self.app.naming_sources():
+        with self.lock, self.app.naming_sources():
             yield
 
     @property
@@ -65,7 +69,8 @@ class Runtime:
 
     @property
     def progress(self) -> Progress:
-        return Progress(self.epoch, self.clock.iteration, dict(self._first_iterations))
+        firsts = dict(self._first_iterations)
+        return Progress(self.epoch, self.clock.iteration, firsts, self.run_state)
 
     def change(self, description: Description, *, move: bool = False) -> None:
         """Take a changed description. If it cannot be planned or held, the old one stays."""
@@ -120,6 +125,7 @@ class Runtime:
         """Take counters from a file. Optimizer state that came with none starts afresh."""
         arena = self.training_arena
         self.epoch, self.clock.iteration = progress.epoch, progress.iteration
+        self.run_state, self.has_read_data = progress.run, False
         for weight, final in arena.plan.optimizers.items():
             first = progress.first_iterations.get(weight.name)
             self._first_iterations[weight.name] = progress.iteration if first is None else first
@@ -131,6 +137,7 @@ class Runtime:
         settings = self.description.settings.with_properties(save_path=None, save_best_path=None)
         twin = Runtime(replace(self.description, settings=settings), self.app)
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
+        twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
         twin.holds_half_a_step = self.holds_half_a_step
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
@@ -141,6 +148,8 @@ class Runtime:
         return twin
 
     def _move_into(self, plan: Plan, old: Arena | None, *, release: bool) -> None:
+        if self.halt_queue:
+            self.halt_queue()
         with deferred_interrupts(), located(place_of(self.description.settings)):
             arena = Arena(plan)
             arena.take_over(old, self.clock.seed, release=release)

@@ -1,5 +1,7 @@
 """The base class of file formats, and the write that every one of them goes through."""
 
+import fcntl
+import glob
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -14,6 +16,19 @@ from nntrainer_core.errors import Error
 from nntrainer_core.model.sections import Section
 
 
+@dataclass
+class RunState:
+    """What `fit` needs, beside the counters, to go on as if it had never stopped."""
+
+    samples: int = 0  # of the epoch in progress
+    loss: float = 0.0  # their mean
+    length: int | None = None  # of the data that they came from
+    mark: tuple[int, str] | None = None  # a stream's last `tell`, as JSON, after so many samples
+    best: tuple[float, float, int] | None = None  # a validation's accuracy, loss and samples
+    finished: bool = False
+    callbacks: dict[str, Any] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Progress:
     """Completed epochs and steps.
@@ -25,6 +40,7 @@ class Progress:
     epoch: int = 0
     iteration: int = 0
     first_iterations: Mapping[str, int] = field(default_factory=dict)
+    run: RunState = field(default_factory=RunState)
 
 
 @dataclass(frozen=True)
@@ -111,15 +127,14 @@ def check_writable(file: Path) -> None:
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that replaces `path` only once it is whole and on the disk."""
     target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{target.name[:64]}.{os.urandom(4).hex()}.partial")
     try:
-        with open(partial, "xb") as file:
+        with _partial_file(target) as file:
             with suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), target.stat().st_mode & 0o777)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, target)
+            os.replace(file.name, target)
         folder = os.open(target.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -127,6 +142,25 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.close(folder)
     except OSError as error:
         raise Error(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+
+
+@contextmanager
+def _partial_file(target: Path) -> Iterator[BinaryIO]:
+    """A new file beside the target. Its lock tells it from those that killed writers left."""
+    stem = f".{target.name[:64]}."
+    for name in glob.glob(f"{glob.escape(stem)}{'[0-9a-f]' * 8}.partial", root_dir=target.parent):
+        with suppress(OSError), open(target.with_name(name), "r+b") as left:
+            fcntl.flock(left, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.unlink(left.name)
+    while True:
+        partial = target.with_name(f"{stem}{os.urandom(4).hex()}.partial")
+        try:
+            with open(partial, "xb") as file:
+                with suppress(OSError):  # not every file system has locks
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                if partial.exists():  # another writer may have removed it just before the lock
+                    yield file
+                    return
+        finally:
+            with suppress(OSError):
+                partial.unlink()

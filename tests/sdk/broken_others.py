@@ -1,6 +1,7 @@
 """Optimizers, schedulers, producers and planners with one fault each."""
 
 import itertools
+import threading
 
 import numpy as np
 
@@ -236,3 +237,20 @@ class TrustsNamesToBeNumbers(InARow):
 
     def place(self, buffers):
         return super().place(sorted(buffers, key=lambda b: int(b.name[1:])))
+
+
+class CountsOnSelf(nn.Callback):
+    caught_by = ("resumes", "it ends at step 9, not 6")
+    _epochs = 0
+
+    def on_epoch_end(self, run):
+        self._epochs += 1
+        if self._epochs == 2:
+            run.stop(finished=True)
+
+
+class LeavesATimer(nn.Callback):
+    caught_by = ("leaves_no_thread", "is still running")
+
+    def on_fit_end(self, run):
+        threading.Timer(1, int).start()

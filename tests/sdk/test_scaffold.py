@@ -60,6 +60,9 @@ def test_the_example_conforms_and_trains_as_its_readme_shows(run, words):
 
     app = nn.AppContext()
     app.register(cls, name)
+    if cls.plugin_kind == "callback":
+        assert "--callback mine goal=" in Path("mine/README.md").read_text()
+        return
     usage = re.search(r"```ini\n(.*?)```", Path("mine/README.md").read_text(), re.DOTALL)[1]
     assert "= mine\n" in usage
     Path("model.ini").write_text(MODEL + usage)

@@ -14,12 +14,19 @@ LINE_INTERVAL_SECONDS = 10.0
 class Report:
     """A callback that prints a line for each epoch. Its subclasses show the time between."""
 
+    def on_epoch_begin(self, run: nn.TrainingRun) -> None:
+        self._start, self._samples_before = time.monotonic(), run.samples
+
+    def _speed(self, run: nn.TrainingRun, seconds: float) -> float:
+        """A resumed epoch's earlier samples took none of this time."""
+        return (run.samples - self._samples_before) / max(seconds, 1e-9)
+
     def on_epoch_end(self, run: nn.TrainingRun) -> None:
         result = run.history[-1]
         validation = f"; validation {score_text(result.validation)}" if result.validation else ""
         nn.Command.say(
             f"{_title(run)}: loss {result.loss:.4g}{validation} "
-            f"({result.seconds:.1f} s, {result.samples / result.seconds:,.0f} samples/s)"
+            f"({result.seconds:.1f} s, {self._speed(run, result.seconds):,.0f} samples/s)"
         )
 
 
@@ -27,13 +34,14 @@ class Lines(Report):
     """For logs: a line now and then within a long epoch."""
 
     def on_epoch_begin(self, run: nn.TrainingRun) -> None:
-        self._start = self._shown = time.monotonic()
+        super().on_epoch_begin(run)
+        self._shown = self._start
 
     def on_step_end(self, run: nn.TrainingRun) -> None:
         now = time.monotonic()
         if now - self._shown > LINE_INTERVAL_SECONDS:
             self._shown = now
-            speed, total = run.samples / (now - self._start), run.samples_per_epoch
+            speed, total = self._speed(run, now - self._start), run.samples_per_epoch
             done = f"{run.samples:,}/{total:,} samples" if total else counted(run.samples, "sample")
             nn.Command.say(f"{_title(run)}: {done}, {_status(run, speed)}")
 
@@ -52,7 +60,8 @@ class Bar(Report):
 
     def on_epoch_begin(self, run: nn.TrainingRun) -> None:
         done = "{percentage:3.0f}%|{bar}|" if run.samples_per_epoch else "{n:,} samples"
-        self._start, self._shown = time.monotonic(), 0.0
+        super().on_epoch_begin(run)
+        self._shown = 0.0
         self._bar = self._make(
             desc=_title(run),
             total=run.samples_per_epoch,
@@ -68,7 +77,7 @@ class Bar(Report):
         if self._bar is not None and now - self._shown > 0.1:
             self._shown = now
             self._bar.n = run.samples
-            self._bar.unit = _status(run, run.samples / max(now - self._start, 1e-9))
+            self._bar.unit = _status(run, self._speed(run, now - self._start))
             self._bar.refresh()
 
     def on_epoch_end(self, run: nn.TrainingRun) -> None:

@@ -2,12 +2,12 @@
 
 import argparse
 import warnings
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import nntrainer_core as nn
+from nntrainer_plugins.callbacks.stopping import StopOnSignal
 from nntrainer_plugins.commands.arguments import (
     add_model_arguments,
     count,
@@ -24,6 +24,7 @@ class Train(nn.Command):
 
     Given a checkpoint as MODEL, training goes on from where that was saved. With --weights it
     starts at epoch 1 with a fresh optimizer, unless the model has continue_train = true.
+    SIGINT and SIGTERM finish the step, save and exit.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -33,7 +34,24 @@ class Train(nn.Command):
         )
         parser.add_argument("--seed", metavar="N", help="for weights, shuffling and dropout")
         parser.add_argument(
+            "--validation-split", metavar="SHARE", help="hold out so much of the training set"
+        )
+        parser.add_argument(
             "-o", "--output", metavar="FILE", type=path, help="save to FILE after each epoch"
+        )
+        parser.add_argument(
+            "--save-steps", metavar="N", type=count, help="save after every N steps as well"
+        )
+        parser.add_argument(
+            "--resume", action="store_true", help="go on from the saved file, if there is one yet"
+        )
+        parser.add_argument(
+            "--callback",
+            metavar=("NAME", "KEY=VALUE"),
+            nargs="+",
+            action="append",
+            default=[],
+            help="add a callback, as in: early_stopping patience=5; may be repeated",
         )
 
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
@@ -41,19 +59,27 @@ class Train(nn.Command):
             if not holds_weights(args.output):
                 raise nn.Error(f"{args.output} would hold no weights. Save to a .safetensors file.")
             nn.check_writable(args.output)
+        callbacks = [_callback(words) for words in args.callback]
         # A checkpoint keeps its save_path, and -o is the way to leave that file alone.
         model = load_model(args, save_path=None) if args.output else load_model(args)
-        plan, target = model.plan(), args.output or model.description.settings.save_path
-        self.say(*plan_summary(plan))
-        if model.iteration:
-            self.say(f"Going on after epoch {model.epoch}, step {model.iteration:,}")
+        target = args.output or model.description.settings.save_path
+        if args.resume and not target:
+            raise nn.Error("--resume needs the file to go on from: add -o FILE, or a save_path")
+        self.say(*plan_summary(model.plan()))
 
-        history = model.fit(callbacks=[_Saver(args.output), progress_report()])
+        signals, start = StopOnSignal(), _Start()
+        history = model.fit(
+            callbacks=[signals, start, progress_report(), *callbacks],
+            save_path=args.output,
+            resume=args.resume,
+        )
+        if history.stopped:
+            self.say(f"Stopped at step {model.iteration:,}: {history.stopped}")
         if history.test:
             self.say(f"Test: {score_text(history.test)}, {counted(history.test.samples, 'sample')}")
-        if args.output and not history:
-            model.save(args.output)
-        saved = target if history else args.output
+        saved = target if history or model.iteration != start.iteration else None
+        if args.output and not saved and not (args.resume and args.output.exists()):
+            model.save(saved := args.output)
         if saved:
             self.say(f"Saved {saved}")
         return {
@@ -63,21 +89,38 @@ class Train(nn.Command):
             "history": [asdict(result) for result in history],
             "test": asdict(history.test) if history.test else None,
             "saved": saved,
-            **plan_totals(plan),
+            "stopped": history.stopped,
+            "signal": signals.received,
+            **plan_totals(model.plan()),
         }
 
+    def exit_status(self, result: Mapping[str, Any]) -> int:
+        """What a shell reports for the signal, so that `train && deploy` does not go on."""
+        return 128 + result["signal"] if result["signal"] else 0
 
-@dataclass(eq=False)
-class _Saver:
-    """Unlike `save_path`, which the core sees to, `output` does not become part of the model."""
 
-    output: Path | None
+class _Start:
+    """Says where the run starts, which is known only once any checkpoint is loaded."""
+
+    iteration = 0
 
     def on_fit_begin(self, run: nn.TrainingRun) -> None:
-        kept = self.output or run.model.description.settings.save_path
-        if not kept and run.epoch < run.last_epoch:
+        self.iteration, to_do = run.model.iteration, run.epoch < run.last_epoch
+        if self.iteration:
+            start = "Going on" if to_do else "Nothing is left to train"
+            nn.Command.say(f"{start} after epoch {run.epoch}, step {self.iteration:,}")
+        if to_do and not run.save_path:
             warnings.warn("nothing will be saved. Add -o FILE.safetensors.", stacklevel=1)
 
-    def on_epoch_end(self, run: nn.TrainingRun) -> None:
-        if self.output:
-            run.model.save(self.output)
+
+def _callback(words: Sequence[str]) -> nn.Callback:
+    name, properties = words[0], {}
+    for word in words[1:]:
+        key, equals, value = word.partition("=")
+        if not equals:
+            raise nn.Error(f"--callback {name}: found {word!r}, but it needs key=value")
+        properties[key.strip()] = value
+    try:
+        return nn.callback(name, **properties)
+    except nn.Error as error:
+        raise nn.Error(f"--callback {name}: {error}") from error.__cause__

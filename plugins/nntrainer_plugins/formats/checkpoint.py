@@ -3,11 +3,11 @@
 import json
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import nntrainer_core as nn
+from nntrainer_plugins.formats.checkpoint_run import progress_text, run_state
 from nntrainer_plugins.formats.tensor_file import TensorReader, checksum, dtype_code, write_tensors
 
 VERSION = 1
@@ -68,7 +68,7 @@ class Checkpoint(nn.Format):
             return None
         counters = notes[_PROGRESS]
         firsts = {name: counters["first_iterations"][name] for name in restored}
-        return nn.Progress(counters["epoch"], counters["iteration"], firsts)
+        return nn.Progress(counters["epoch"], counters["iteration"], firsts, counters["run"])
 
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
         tensors = {**snapshot.weights, **_by_tensor_name(snapshot.optimizer_state)}
@@ -80,7 +80,7 @@ class Checkpoint(nn.Format):
         texts = {
             _SECTIONS: json.dumps(sections),
             _OPTIMIZER: json.dumps({"type": snapshot.optimizer, "states": states}),
-            _PROGRESS: json.dumps(asdict(snapshot.progress)),
+            _PROGRESS: progress_text(snapshot.progress),
         }
         sums = {key: zlib.crc32(text.encode()) for key, text in texts.items()}
         sums |= {name: checksum(array) for name, array in tensors.items()}
@@ -112,6 +112,9 @@ def _notes(metadata: Mapping[str, str]) -> dict[str, Any]:
         _check_sum(key, zlib.crc32(metadata[key].encode()), notes[_CHECKSUMS])
     progress = notes[_PROGRESS]
     if any(first > progress["iteration"] for first in progress["first_iterations"].values()):
+        raise _damaged(_PROGRESS)
+    progress["run"] = run_state(progress.get("run", {}))
+    if progress["run"] is None:
         raise _damaged(_PROGRESS)
     return notes
 

@@ -29,7 +29,9 @@ _SCHEDULER_KEYS = {
     "cosine": ("max_learning_rate", "min_learning_rate", "decay_steps"),
 }
 _DATA_KEYS = {"traindata": "train_set", "validdata": "valid_set", "testdata": "test_set"}
-_INERT_DATA_KEYS = ("buffersize", "buffer_size", "labeldata")
+_OTHER_DATA_KEYS = ("buffersize", "buffer_size", "labeldata")
+# [DataSet]'s BufferSize counted samples in some releases, so a large one does not mean batches.
+_MAX_OLD_BUFFER_SIZE = 2
 
 Sections = dict[str, nn.Section]
 
@@ -118,13 +120,23 @@ def _split_data_set(sections: Sections) -> None:
         return
     if "traindata" not in old.values and "train_set" not in sections:
         raise nn.Error("no value was given, and it needs a path", key="traindata", place=old.place)
+    given = [key for key in ("buffersize", "buffer_size") if key in old.values]
+    with nn.located(old.place):
+        queue = {"buffer_size": _old_buffer_size(given[0], old.values[given[0]])} if given else {}
     for key, value in old.values.items():
         if name := _DATA_KEYS.get(key):
             place = replace(old.place, key_lines={"path": old.place.key_lines[key]})
-            sections.setdefault(name, nn.Section(name, {"type": "file", "path": value}, place))
-        elif key not in _INERT_DATA_KEYS:
+            values = {"type": "file", "path": value, **queue}
+            sections.setdefault(name, nn.Section(name, values, place))
+        elif key not in _OTHER_DATA_KEYS:
             hint = nn.suggestion(key, _DATA_KEYS)
             warnings.warn(f"{old.place.text(key)}: ignored. {hint}", stacklevel=1)
+
+
+def _old_buffer_size(key: str, text: str) -> str:
+    if not (text.isdecimal() and len(text) < 19):
+        raise nn.Error(f"found {text[:60]!r}, but it needs a whole number, at least 0", key=key)
+    return str(min(int(text), _MAX_OLD_BUFFER_SIZE))
 
 
 def _apply_defaults(sections: Sections) -> None:

@@ -44,18 +44,25 @@ _LAYER = {
     "weight_dtype": _word("FP32"),
     "engine": _word("cpu"),
 }
-_DATA = {"buffer_size": _ANY}
 _RESERVED: dict[str, tuple[type[nn.Plugin] | None, Mapping[str, _Rule]]] = {
     "model": (None, _MODEL),
     "optimizer": (nn.Optimizer, {"continue_train": _ANY}),
     "learningratescheduler": (nn.Scheduler, {}),
     "dataset": (nn.Producer, {}),
-    **{f"{name}_set": (nn.Producer, _DATA) for name in ("train", "valid", "test")},
+    **{f"{name}_set": (nn.Producer, {}) for name in ("train", "valid", "test")},
 }
 
 # NNTrainer would refuse these, though their defaults ask for what it does anyway.
 _OWN_KEYS = {
-    *("seed", "planner", "drop_last", "warmup_steps", "restart", "label_smoothing"),
+    *(
+        "seed",
+        "planner",
+        "drop_last",
+        "validation_split",
+        "warmup_steps",
+        "restart",
+        "label_smoothing",
+    ),
     *("unit_variance", "groups", "keep_means", "causal_mask"),
     *("indices", "gate_order", "full_reverse_state"),
 }

@@ -19,6 +19,7 @@ class Arrays(nn.Producer):
 
     x: object = nn.prop(help="The inputs.")
     y: object = nn.prop(default=None, help="Class numbers, or labels shaped like the output.")
+    buffer_size = 0  # handing a batch from thread to thread costs more than reading it
 
     examples = (nn.Example(setup=_example, input_shape="2:3", label_shape=3),)
 

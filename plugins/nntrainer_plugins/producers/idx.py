@@ -13,6 +13,7 @@ from nntrainer_plugins.producers.samples import are_class_numbers, check_class_n
 
 # Holding the labels halves the system calls of a batch. MNIST's take 60,000 bytes.
 _MAX_HELD_BYTES = 2 << 20
+_MAX_TABULATED_CLASSES = 256
 
 
 def _example(directory: Path) -> dict[str, Path]:
@@ -39,12 +40,14 @@ class Idx(nn.Producer):
         at_most=1e38,
         help="Multiplies the inputs. By default 1/255 for unsigned bytes, else 1.",
     )
+    buffer_size = 0  # handing a batch from thread to thread costs more than reading it
 
     examples = (nn.Example(setup=_example, input_shape="2:3", label_shape=3),)
 
     _files: ExitStack | None = None
     _labels: Records | None = None
     _held_labels: nn.Array | None = None
+    _one_hot: nn.Array | None = None  # a row for each class, if the labels are known to be those
 
     def open(self, ctx: nn.DataContext) -> None:
         if len(ctx.inputs) > 1 or (ctx.needs_labels and len(ctx.labels) != 1):
@@ -60,6 +63,7 @@ class Idx(nn.Producer):
             self._images = open_idx(self.images, partial(_check_images, ctx.inputs[0]), files)
         usual = 1 / 255 if self._images.dtype == np.uint8 else 1.0
         self._scale = np.float32(usual if self.scale is None else self.scale)
+        self._cannot_overflow = self._images.dtype.itemsize == 1 and abs(self._scale) <= 1
         if ctx.needs_labels and self.labels:
             with about_file(self.labels, "labels"):
                 self._open_labels(self.labels, ctx.labels[0], files)
@@ -68,12 +72,18 @@ class Idx(nn.Producer):
         return self._images.count
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
-        with about_file(self.images, "images"), np.errstate(over="ignore", invalid="ignore"):
-            for rows, values in self._images.read(indices):
-                target = batch.inputs[0][rows]
-                target[...] = values.reshape(target.shape)
-                target *= self._scale
-        if self._held_labels is not None:
+        try:
+            if self._cannot_overflow:
+                self._read_images(indices, batch.inputs[0])
+            else:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    self._read_images(indices, batch.inputs[0])
+        except (nn.Error, OSError):
+            with about_file(self.images, "images"):  # entered only now, for its cost
+                raise
+        if self._held_labels is not None and self._one_hot is not None:
+            self._one_hot.take(self._held_labels.take(indices, 0), 0, batch.labels[0], "clip")
+        elif self._held_labels is not None:
             batch.set_label(self._held_labels[indices])
         elif self._labels:
             with about_file(self.labels, "labels"):
@@ -83,6 +93,12 @@ class Idx(nn.Producer):
     def close(self) -> None:
         if self._files:
             self._files.close()
+
+    def _read_images(self, indices: nn.Array, inputs: nn.Array) -> None:
+        for rows, values in self._images.read(indices):
+            target = inputs[rows].reshape(values.shape)
+            target[...] = values
+            target *= self._scale
 
     def _open_labels(self, path: Path, port: nn.Port, files: ExitStack) -> None:
         self._labels = labels = open_idx(path, partial(self._check_labels, port), files)
@@ -94,6 +110,9 @@ class Idx(nn.Producer):
             self._held_labels = np.concatenate([v for _, v in parts]).reshape(self._label_shape)
         for rows, values in parts if numbers else ():
             check_class_numbers(values, port, rows.start)
+        few_classes = 1 < port.shape.width <= _MAX_TABULATED_CLASSES
+        if numbers and few_classes and labels.dtype.kind != "f" and port.dtype.kind == "f":
+            self._one_hot = np.eye(port.shape.width, dtype=port.dtype)
 
     def _check_labels(self, port: nn.Port, shape: tuple[int, ...]) -> None:
         if not _fits(shape[1:], port) and squeezed(shape[1:]) != squeezed(port.shape.sample[:2]):

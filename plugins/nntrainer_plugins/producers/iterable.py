@@ -15,10 +15,11 @@ class IterableSamples(nn.Producer):
     """Samples from Python code, in the order in which they come. It is what `fit(samples)` uses.
 
     An item is a pair (x, y): one sample, or a batch of any size. For prediction it may be x alone.
-    The code may reuse its own buffers, and may call the model.
+    The code may reuse its own buffers, and may call the model unless it is given a buffer_size.
     """
 
     samples: object = nn.prop(help="An iterable, or a function that gives one for each epoch.")
+    buffer_size = 0
 
     examples = (
         nn.Example(samples=[([i, -i], i % 3) for i in range(10)], input_shape=2, label_shape=3),

@@ -16,6 +16,7 @@ class RandomSamples(nn.Producer):
     seed: int = nn.prop(
         default=0, at_least=0, help="Joins the model's seed, so that two sets can differ."
     )
+    buffer_size = 0  # handing a batch from thread to thread costs more than reading it
 
     def validate(self) -> None:
         if self.min > self.max:

@@ -24,6 +24,7 @@ class RawFile(nn.Producer):
 
     path: Path = nn.prop(help="The file.")
     has_labels: bool = nn.prop(default=True, help="False for inputs alone, to predict from.")
+    buffer_size = 0  # handing a batch from thread to thread costs more than reading it
 
     examples = (nn.Example(setup=_example, input_shape="2:3,2", label_shape=3),)
 
@@ -49,19 +50,31 @@ class RawFile(nn.Producer):
                     f"multiple of {sample_bytes:,} (float32 values: {parts})"
                 )
         self._records = Records(self._file, _FLOAT, sum(sizes), count)
+        self._as_stored = all(port.dtype == _FLOAT for port in stored)
 
     def length(self) -> int:
         return self._records.count
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
-        with about_file(self.path, "path"):
-            for rows, values in self._records.read(indices):
-                for i, columns in self._inputs:
-                    target = batch.inputs[i][rows]
-                    target[...] = values[:, columns].reshape(target.shape)
-                for i, columns in self._labels if batch.labels else ():
-                    labels = values[:, columns].reshape(-1, *batch.labels[i].shape[1:])
-                    batch.set_label(labels, i, row=rows.start)
+        try:
+            if self._as_stored:
+                targets = [batch.inputs[i] for i, _ in self._inputs]
+                targets += [batch.labels[i] for i, _ in self._labels if batch.labels]
+                self._records.read_into(indices, targets)
+            else:
+                self._convert(indices, batch)
+        except (nn.Error, OSError):
+            with about_file(self.path, "path"):  # entered only now, for its cost
+                raise
+
+    def _convert(self, indices: nn.Array, batch: nn.Batch) -> None:
+        for rows, values in self._records.read(indices):
+            for i, columns in self._inputs:
+                target = batch.inputs[i][rows]
+                target[...] = values[:, columns].reshape(target.shape)
+            for i, columns in self._labels if batch.labels else ():
+                labels = values[:, columns].reshape(-1, *batch.labels[i].shape[1:])
+                batch.set_label(labels, i, row=rows.start)
 
     def close(self) -> None:
         if self._file:

@@ -6,17 +6,19 @@ mapped file that shrinks kills the process.
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import repeat
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_core import kernels
 from nntrainer_plugins.producers.samples import chunks
+
+_CUT_SHORT = "the file was cut short while it was in use"
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,16 @@ class Records:
 
     def read(self, indices: nn.Array) -> Iterator[tuple[slice, nn.Array]]:
         """Stretches of `indices`, each with its records as an array (records, size)."""
-        record_bytes = self.size * self.dtype.itemsize
-        offsets = (indices * record_bytes + self.start_bytes).tolist()
-        descriptor = repeat(self.file.fileno())
-        for rows in chunks(len(offsets), record_bytes):
-            data = b"".join(map(os.pread, descriptor, repeat(record_bytes), offsets[rows]))
-            yield rows, self._array(data, rows)
+        for rows in chunks(len(indices), self.size * self.dtype.itemsize):
+            values = np.empty((rows.stop - rows.start, self.size), self.dtype)
+            self.read_into(indices[rows], [values])
+            yield rows, values
+
+    def read_into(self, indices: nn.Array, targets: Sequence[nn.Array]) -> None:
+        """Deal each record's bytes out to one row of each array in turn, with no copy between."""
+        record_bytes, descriptor = self.size * self.dtype.itemsize, self.file.fileno()
+        if not kernels.read_records(descriptor, self.start_bytes, record_bytes, indices, targets):
+            raise nn.Error(_CUT_SHORT)
 
     def scan(self) -> Iterator[tuple[slice, nn.Array]]:
         """As `read`, for all the records in their order."""
@@ -48,7 +54,7 @@ class Records:
 
     def _array(self, data: bytes, rows: slice) -> nn.Array:
         if len(data) < (rows.stop - rows.start) * self.size * self.dtype.itemsize:
-            raise nn.Error("the file was cut short while it was in use")
+            raise nn.Error(_CUT_SHORT)
         return np.frombuffer(data, self.dtype).reshape(-1, self.size)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import nntrainer_core as nn
+from nntrainer_sdk.conformance.callbacks import CALLBACK_CHECKS
 from nntrainer_sdk.conformance.checks import Broken, Case, Check, Checks, Skipped, Unverifiable
 from nntrainer_sdk.conformance.common import Rig, with_probes
 from nntrainer_sdk.conformance.golden import GOLDEN_CHECKS, Golden, GoldenRig
@@ -25,6 +26,7 @@ KINDS: dict[str, tuple[type[nn.Plugin], type[Rig], Checks[Any]]] = {
     "scheduler": (nn.Scheduler, Rig, SCHEDULER_CHECKS),
     "producer": (nn.Producer, ProducerRig, PRODUCER_CHECKS),
     "planner": (nn.Planner, Rig, PLANNER_CHECKS),
+    "callback": (nn.Callback, Rig, CALLBACK_CHECKS),
 }
 
 # No two axes are equal, so that one taken for another shows.

@@ -39,6 +39,7 @@ def project_files(names: Names, example: str) -> dict[str, str]:
         return Template(template.read_text("utf-8")).substitute(values)
 
     values["usage"] = filled(example, "usage.ini").rstrip()
+    values["usage_language"] = "sh" if example == "callback" else "ini"
     values["code"] = code_path(names, example)
     values["after_edits"] = _AFTER_EDITS.format("`pyproject.toml`")
     native = {}

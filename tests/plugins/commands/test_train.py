@@ -114,7 +114,8 @@ def test_missing_data_is_one_message(run):
     assert "valid.dat" in run("train", "model.ini").error
 
 
-def test_ctrl_c_is_quiet_and_leaves_the_last_whole_epoch(run):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_finishes_the_step_saves_and_exits_quietly(run, number):
     words = [*COMMAND, "train", "model.ini", "--epochs", "1000000", "-o", "out.safetensors"]
     with subprocess.Popen(
         words,
@@ -124,8 +125,48 @@ def test_ctrl_c_is_quiet_and_leaves_the_last_whole_epoch(run):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as child:
         next(line for line in child.stdout if line.startswith(b"Epoch 2/"))
-        child.send_signal(signal.SIGINT)
-        _, err = child.communicate(timeout=60)
-    assert (child.returncode, err) == (130, b"")
+        child.send_signal(number)
+        out, err = child.communicate(timeout=60)
+    assert (child.returncode, err) == (128 + number, b"")
     saved = nn.Model.load("out.safetensors")
-    assert saved.iteration == 8 * saved.epoch >= 16
+    assert f"Stopped at step {saved.iteration:,}: {number.name}" in out.decode()
+
+    total = saved.epoch + 2
+    run("train", "model.ini", "--epochs", total, "-o", "out.safetensors", "--resume")
+    whole = nn.Model.load("model.ini", epochs=total)
+    whole.fit()
+    assert same_weights(nn.Model.load("out.safetensors"), whole)
+
+
+def test_one_command_starts_goes_on_and_then_has_nothing_to_do(run, trained):
+    words = ["train", "model.ini", "-o", "out.safetensors", "--resume", "--json"]
+    first = run(*words, "--callback", "time_limit", "seconds=0").json
+    assert (first["iteration"], first["test"], first["saved"]) == (1, None, "out.safetensors")
+    assert "time limit" in first["stopped"]
+    assert "Going on after epoch 0, step 1" in run(*words).out
+    last = run(*words)
+    assert (last.status, last.err, last.json["history"], last.json["saved"]) == (0, "", [], None)
+    assert same_weights(nn.Model.load("out.safetensors"), trained)
+
+
+def test_a_validation_split_comes_from_the_flag(run):
+    data = ["--set", "train_set.type=file", "--set", "train_set.path=train.dat"]
+    (epoch, *_) = run("train", "bare.ini", *data, "--validation-split", 0.2, "--json").json[
+        "history"
+    ]
+    assert (epoch["samples"], epoch["validation"]["samples"]) == (48, 12)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--resume"], "add -o FILE"),
+        (["--validation-split", "1"], "below 1"),
+        (["--validation-split", "0.1", "-o", "o.safetensors"], "there is a valid_set too"),
+        (["--callback", "early_stoping"], "Did you mean 'early_stopping'"),
+        (["--callback", "time_limit", "5"], "found '5', but it needs key=value"),
+        (["--callback", "time_limit", "seconds=soon"], "--callback time_limit: seconds: found"),
+    ],
+)
+def test_bad_options_are_one_message(run, words, cause):
+    assert cause in run("train", "model.ini", *words).error

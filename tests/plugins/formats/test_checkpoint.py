@@ -134,7 +134,8 @@ def test_state_is_restored_only_where_type_names_and_shapes_match(
     arrays = {name: np.zeros(length, np.float32) for name, length in states.items()}
     into = nn.Snapshot((), weights, optimizer, {"head/bias": arrays}, nn.Progress())
     progress = Checkpoint().read_weights(path, into)
-    assert progress == nn.Progress(2, 4, {"head/bias": 0} if restored else {})
+    firsts = {"head/bias": 0} if restored else {}
+    assert progress == nn.Progress(2, 4, firsts, nn.RunState(finished=True))
     assert_array_equal(arrays["m"], load_file(path)["head/bias:m"] * restored)
 
 

@@ -92,7 +92,8 @@ def test_a_file_reads_the_same_however_it_was_typed(write, text):
 )
 def test_paths_stay_intact(write, typed, path):
     file = write(f"{CLEAN}[train_set]\ntype = file\npath = {typed}\n")
-    assert values(file)["train_set"] == {"type": "file", "path": path}
+    queue = {"buffer_size": "4"} if "buffer_size" in typed else {}
+    assert values(file)["train_set"] == {"type": "file", "path": path, **queue}
 
 
 def test_a_comment_that_swallows_a_key_is_pointed_out(write):

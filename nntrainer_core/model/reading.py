@@ -1,0 +1,137 @@
+"""One pass over an open producer, into whichever buffers it is given, from whichever thread."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nntrainer_core.context import Array, Batch, Port, Producer, calling
+from nntrainer_core.errors import Error, PluginError
+
+# Sample numbers are worked out for this many at a time, which makes their cost per batch vanish.
+_BLOCK = 4096
+
+Numbers = range | Array
+Mark = tuple[int, str]  # a count of samples, and as JSON what a stream's `tell` gave after them
+
+
+class Buffers:
+    """Room for some samples: an array for each input and label."""
+
+    def __init__(
+        self, inputs: Sequence[tuple[Port, Array]], labels: Sequence[tuple[Port, Array]]
+    ) -> None:
+        self.inputs, self.labels = inputs, labels
+        self.arrays = [array for _, array in (*inputs, *labels)]
+        self.room = len(self.arrays[0])
+
+    def like(self, arrays: Sequence[Array]) -> "Buffers":
+        ports = [port for port, _ in (*self.inputs, *self.labels)]
+        pairs = list(zip(ports, arrays, strict=True))
+        return Buffers(pairs[: len(self.inputs)], pairs[len(self.inputs) :])
+
+    def rows(self, start: int, stop: int) -> "Buffers":
+        whole = not start and stop == self.room
+        return self if whole else self.like([array[start:stop] for array in self.arrays])
+
+    def batch(self, numbers: Numbers) -> Batch:
+        return Batch(self.inputs, self.labels, numbers)
+
+    def copy_from(self, source: "Buffers") -> None:
+        for target, values in zip(self.arrays, source.arrays, strict=True):
+            target[: source.room] = values
+
+
+class Part(NamedTuple):
+    """The samples of one read."""
+
+    numbers: Numbers
+    mark: Mark | None = None
+
+
+class Reader:
+    """`order` turns places in the pass into sample numbers. A stream has none."""
+
+    def __init__(
+        self,
+        producer: Producer,
+        length: int | None,
+        order: Callable[[int, int], Array] | None,
+        *,
+        tells: bool,
+    ) -> None:
+        self._producer, self._order, self._tells = producer, order, tells
+        self._block, self._block_start = np.empty(0, np.int64), 0
+        self.length = length
+        self.done = 0
+        self.ended = False
+
+    def skip(self, samples: int, mark: Mark | None, scratch: Buffers) -> None:
+        """Go past the first samples, or to the end of a stream that has fewer."""
+        if self._order:
+            self.done = samples
+        elif mark and self._tells:
+            with calling(self._producer, "seek"):
+                self._producer.seek(json.loads(mark[1]))
+            self.done = mark[0]
+        while self.done < samples and not self.ended:
+            self.read(scratch.rows(0, min(scratch.room, samples - self.done)))
+
+    def read(self, into: Buffers) -> Part:
+        """The next samples. Fewer than fit end the pass."""
+        if self.ended:
+            return Part(range(0))
+        part = self._read(into) if self._order else self._fill(into)
+        self.done += len(part.numbers)
+        self.ended = len(part.numbers) < into.room
+        return part
+
+    def _read(self, into: Buffers) -> Part:
+        assert self._order is not None
+        assert self.length is not None
+        count, at = min(into.room, self.length - self.done), self.done - self._block_start
+        if at + count > len(self._block):
+            stop = min(self.done + max(count, _BLOCK), self.length)
+            self._block, self._block_start, at = self._order(self.done, stop), self.done, 0
+        indices = self._block[at : at + count]
+        try:
+            if count:
+                self._producer.read(indices, into.rows(0, count).batch(indices))
+        except Exception as error:
+            with calling(self._producer, "read"):
+                if isinstance(error, Error):
+                    raise
+                raise _raised(error, self._culprit(indices, into.rows(0, 1), error)) from error
+        return Part(indices)
+
+    def _culprit(self, indices: Array, row: Buffers, error: Exception) -> str:
+        """Which sample of a batch fails, found by reading them one at a time."""
+        for index in indices.reshape(-1, 1):
+            try:
+                self._producer.read(index, row.batch(index))
+            except Exception as again:
+                if type(again) is type(error):
+                    return f"at sample {index[0]}"
+        return f"in the batch that starts with sample {indices[0]}"
+
+    def _fill(self, into: Buffers) -> Part:
+        producer, done, room = self._producer, self.done, into.room
+        with calling(producer, "fill"):
+            try:
+                samples = producer.fill(into.batch(range(done, done + room)))
+            except Error:
+                raise
+            except Exception as error:
+                raise _raised(error, f"in the batch that starts with sample {done}") from error
+            if samples not in range(room + 1):
+                raise PluginError(f"returned {samples!r}, but it must count samples, 0 to {room}")
+        numbers = range(done, done + int(samples))
+        if not self._tells:
+            return Part(numbers)
+        with calling(producer, "tell"):
+            return Part(numbers, (numbers.stop, json.dumps(producer.tell())))
+
+
+def _raised(error: Exception, where: str) -> PluginError:
+    return PluginError(f"raised {type(error).__name__}: {error}, {where} (counting from 0)")

@@ -1,0 +1,33 @@
+"""The part of a checkpoint's progress that says where `fit` stood."""
+
+import json
+from typing import Any
+
+import nntrainer_core as nn
+
+
+def progress_text(progress: nn.Progress) -> str:
+    try:
+        return json.dumps(vars(progress) | {"run": vars(progress.run)})
+    except (TypeError, ValueError, RecursionError) as error:
+        raise nn.Error(f"a callback put into run.state what JSON cannot hold: {error}") from None
+
+
+def run_state(entry: Any) -> nn.RunState | None:
+    """None if the entry is damaged. Keys that it lacks have their defaults."""
+    if not isinstance(entry, dict):
+        return None
+    run = nn.RunState(**{key: entry[key] for key in vars(nn.RunState()) if key in entry})
+    sound = (
+        _are([run.samples, run.loss, run.finished, run.callbacks], int, float, bool, dict)
+        and (run.length is None or _are([run.length], int))
+        and (run.mark is None or (_are(run.mark, int, str) and run.mark[0] <= run.samples))
+        and (run.best is None or _are(run.best, float, float, int))
+    )
+    return run if sound else None
+
+
+def _are(values: Any, *kinds: type) -> bool:
+    if not isinstance(values, list) or [type(value) for value in values] != list(kinds):
+        return False
+    return all(0 <= value < 1 << 63 for value in values if type(value) is int)
