@@ -15,7 +15,11 @@ import pytest
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-TUTORIALS = [ROOT / "docs" / "python.md", *sorted((ROOT / "docs" / "plugins").glob("*.md"))]
+TUTORIALS = [
+    ROOT / "docs" / "python.md",
+    ROOT / "docs" / "training.md",
+    *sorted((ROOT / "docs" / "plugins").glob("*.md")),
+]
 
 
 def name(page):

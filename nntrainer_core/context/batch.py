@@ -35,6 +35,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.inputs[0])
 
+    def renumbered(self, sample_numbers: Sequence[int] | Array) -> "Batch":
+        """The same batch, for the next samples."""
+        self._sample_numbers = sample_numbers
+        return self
+
     def set_input(self, values: ArrayLike, index: int = 0, *, row: int = 0) -> None:
         """Copy samples, stacked along their first axis, into input `index` from `row` on."""
         samples = input_samples(values, self._input_ports[index])

@@ -46,7 +46,7 @@ from nntrainer_core.kernels._convolution import (
     conv2d_gradient,
     conv2d_scratch_bytes,
 )
-from nntrainer_core.kernels._feeding import range_test, read_records
+from nntrainer_core.kernels._feeding import RecordReader, range_test
 from nntrainer_core.kernels._grouped_convolution import (
     add_channel_bias,
     grouped_conv2d_derivative,
@@ -122,6 +122,7 @@ __all__ = [
     "ELEMENTWISE",
     "MAX_THREADS",
     "Attending",
+    "RecordReader",
     "Recurrence",
     "Window",
     "activation_derivative",
@@ -190,7 +191,6 @@ __all__ = [
     "random_normal",
     "random_uniform",
     "range_test",
-    "read_records",
     "recurrent_backward",
     "recurrent_forward",
     "recurrent_scratch_bytes",

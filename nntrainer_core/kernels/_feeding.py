@@ -7,41 +7,60 @@ from functools import partial
 import numpy as np
 
 from nntrainer_core.errors import Error
-from nntrainer_core.kernels._call import Array, Call
+from nntrainer_core.kernels._call import FLOAT32, Array, Call
 from nntrainer_core.kernels._native import ffi, lib
 
-_BYTES, _INDICES = ffi.typeof("char[]"), ffi.typeof("int64_t[]")
-_INT64 = np.dtype(np.int64)
+_INDICES = ffi.typeof("int64_t[]")
 
 
-def read_records(
-    descriptor: int, start_bytes: int, record_bytes: int, indices: Array, outs: Sequence[Array]
-) -> bool:
-    """Deal the bytes of record `indices[i]` out to row i of each array in turn.
+class RecordReader:
+    """Deals the bytes of a file's record `indices[i]` out to row i of each array in turn.
 
-    What the rows leave of a record is not read. Returns False if the file ends too soon, and
-    raises `OSError` if the system cannot read it.
+    It is made once for a batch's arrays. What the rows leave of a record is not read. With a
+    `scale`, the file holds unsigned bytes, and the arrays get them times that, as float32.
     """
-    count = len(indices)
-    if not count:
-        return True
-    try:
-        numbers = ffi.from_buffer(_INDICES, np.ascontiguousarray(indices, _INT64))
-        starts = [ffi.from_buffer(_BYTES, out, True) for out in outs]
-        sizes = [len(start) // count for start in starts]
-        if len(numbers) != count or 0 in sizes or sum(sizes) > record_bytes:
-            raise ValueError(f"rows of {sizes} bytes do not fit a record of {record_bytes}")
-        for out in outs:
-            if len(out) != count or out.dtype.hasobject:
-                raise ValueError(f"an array is not {count} rows of numbers")
-        failure = lib.nnk_read_records(
-            descriptor, start_bytes, record_bytes, numbers, count, starts, sizes, len(sizes)
-        )
-    except (TypeError, ValueError, OverflowError, BufferError) as error:
-        raise Error(f"read_records: {error}") from None
-    if failure > 0:
-        raise OSError(failure, os.strerror(failure))
-    return not failure
+
+    def __init__(
+        self,
+        descriptor: int,
+        start_bytes: int,
+        record_bytes: int,
+        outs: Sequence[Array],
+        *,
+        scale: float | None = None,
+    ) -> None:
+        call, widens = Call("RecordReader", 1), scale is not None
+        counts = {call.shape("out", out)[0] for out in outs}
+        if len(counts) != 1 or any(not out.size or out.dtype.hasobject for out in outs):
+            raise call.error("the arrays must hold numbers, in equally many rows")
+        self._count = counts.pop()
+        starts = [call.writes("out", out, dtype=FLOAT32 if widens else out.dtype) for out in outs]
+        sizes = [(out.size if widens else out.nbytes) // self._count for out in outs]
+        if sum(sizes) > call.unsigned("record_bytes", record_bytes):
+            raise call.error(f"rows of {sizes} bytes do not fit a record of {record_bytes}")
+        pointers = ffi.new("char *[]", [ffi.cast("char *", start) for start in starts])
+        self._alive = starts, pointers, ffi.new("size_t[]", sizes)
+        fields = {
+            "count": self._count,
+            "parts": len(outs),
+            "file": call.unsigned("descriptor", descriptor, 31),
+            "widens": widens,
+            "scale": scale or 0.0,
+            "start_bytes": call.unsigned("start_bytes", start_bytes),
+            "record_bytes": record_bytes,
+            "outs": pointers,
+            "part_bytes": self._alive[2],
+        }
+        self._records = ffi.new("struct nnk_records *", fields)
+
+    def __call__(self, indices: Array) -> bool:
+        """False if the file ends too soon. Raises `OSError` if the system cannot read it."""
+        numbers = ffi.from_buffer(_INDICES, np.ascontiguousarray(indices, np.int64))
+        if len(numbers) != self._count:
+            raise Error(f"RecordReader: found {len(numbers)} indices, but it needs {self._count}")
+        if (failure := lib.nnk_read_records(self._records, numbers)) > 0:
+            raise OSError(failure, os.strerror(failure))
+        return not failure
 
 
 def range_test(x: Array, low: float, high: float) -> Callable[[], int]:

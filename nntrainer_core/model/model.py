@@ -203,9 +203,12 @@ class Model:
                 producer = as_producer(runtime.app, x, y, "data")
             elif found := [own[name] for name in ("test_set", "valid_set") if name in own]:
                 producer = found[0]
+            elif "train_set" in own and self.description.settings.validation_split:
+                producer = own["train_set"]
             else:
                 raise self._no_data("[test_set] or [valid_set]")
-            with open_feed(runtime, producer, "evaluate") as feed:
+            split = producer is own.get("train_set")
+            with open_feed(runtime, producer, "evaluate", split=split) as feed:
                 return score(runtime, feed)
 
     def predict(self, x: Any) -> Any:

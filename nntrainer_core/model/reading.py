@@ -25,6 +25,9 @@ class Buffers:
         self.inputs, self.labels = inputs, labels
         self.arrays = [array for _, array in (*inputs, *labels)]
         self.room = len(self.arrays[0])
+        self._batch = Batch(
+            inputs, labels, ()
+        )  # always the same, so that a producer can bind to it
 
     def like(self, arrays: Sequence[Array]) -> "Buffers":
         ports = [port for port, _ in (*self.inputs, *self.labels)]
@@ -36,7 +39,7 @@ class Buffers:
         return self if whole else self.like([array[start:stop] for array in self.arrays])
 
     def batch(self, numbers: Numbers) -> Batch:
-        return Batch(self.inputs, self.labels, numbers)
+        return self._batch.renumbered(numbers)
 
     def copy_from(self, source: "Buffers") -> None:
         for target, values in zip(self.arrays, source.arrays, strict=True):

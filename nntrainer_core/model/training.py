@@ -176,6 +176,7 @@ class _Loop:
     def _steps(self) -> None:
         runtime, run, feed = self._runtime, self._run, self._feeds["train_set"]
         on_step_end, clock = self._hooks.on_step_end, runtime.clock
+        listened_to = bool(on_step_end.get_hookimpls())
         every = runtime.description.settings.save_steps
         start, mark = runtime.run_state.samples, runtime.run_state.mark
         given = feed.batches(runtime.epoch, shuffle=self._shuffle, start=start, mark=mark)
@@ -195,7 +196,8 @@ class _Loop:
                         state.samples, state.loss = run.samples, run.loss
                         state.length, state.mark = feed.length, feed.mark
                         self._unsaved = runtime.has_read_data = True
-                on_step_end(run=run)
+                if listened_to:
+                    on_step_end(run=run)
                 if every and not clock.iteration % every:
                     self._save()
         raise _Stopped

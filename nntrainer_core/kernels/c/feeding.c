@@ -7,12 +7,13 @@
 #define _FILE_OFFSET_BITS 64
 
 #include <errno.h>
+#include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "kernels.h"
 
-enum { MAX_SPANS = 256, LANES = 32 };
+enum { MAX_SPANS = 256, RUN = 32 };
 
 static int read_spans(int file, struct iovec *spans, size_t count, off_t offset) {
     while (count) {
@@ -27,32 +28,56 @@ static int read_spans(int file, struct iovec *spans, size_t count, off_t offset)
     return 0;
 }
 
-int nnk_read_records(int file, uint64_t start_bytes, uint64_t record_bytes, const int64_t *indices,
-                     size_t count, char *const *outs, const size_t *part_bytes, size_t parts) {
+/* Neighbours in the file are read by one call. Bytes to be widened go to the start of their row. */
+static int read_rows(const struct nnk_records *a, const int64_t *indices) {
     struct iovec spans[MAX_SPANS];
-    size_t used = 0;
+    size_t used = 0, growth = a->widens ? sizeof(float) : 1;
     uint64_t begin = 0, end = 0; /* The stretch of the file that `spans` will take. */
-    for (size_t row = 0; row < count; row++) {
-        uint64_t offset = start_bytes + (uint64_t)indices[row] * record_bytes;
-        for (size_t part = 0; part < parts; offset = end, part++) {
+    for (size_t row = 0; row < a->count; row++) {
+        uint64_t offset = a->start_bytes + (uint64_t)indices[row] * a->record_bytes;
+        for (size_t part = 0; part < a->parts; offset = end, part++) {
             if (used == MAX_SPANS || (used && offset != end)) {
-                int failure = read_spans(file, spans, used, (off_t)begin);
+                int failure = read_spans(a->file, spans, used, (off_t)begin);
                 if (failure) return failure;
                 used = 0;
             }
             if (!used) begin = offset;
-            spans[used++] = (struct iovec){outs[part] + row * part_bytes[part], part_bytes[part]};
-            end = offset + part_bytes[part];
+            size_t bytes = a->part_bytes[part];
+            spans[used++] = (struct iovec){a->outs[part] + row * bytes * growth, bytes};
+            end = offset + bytes;
         }
     }
-    return read_spans(file, spans, used, (off_t)begin);
+    return read_spans(a->file, spans, used, (off_t)begin);
+}
+
+/* In place, from the end, so that no float covers a byte that is still needed. */
+static void widen(char *row, size_t count, float scale) {
+    float *out = (float *)row;
+    for (; count >= RUN; count -= RUN) {
+        uint8_t bytes[RUN];
+        memcpy(bytes, row + count - RUN, RUN);
+        float *run = out + count - RUN;
+        for (size_t i = 0; i < RUN; i++) run[i] = bytes[i] * scale;
+    }
+    while (count--) out[count] = (uint8_t)row[count] * scale;
+}
+
+/* On one thread: two that read one file contend in the system, and were no faster. */
+int nnk_read_records(const struct nnk_records *a, const int64_t *indices) {
+    int failure = read_rows(a, indices);
+    for (size_t part = 0; a->widens && !failure && part < a->parts; part++) {
+        size_t size = a->part_bytes[part];
+        for (size_t row = 0; row < a->count; row++)
+            widen(a->outs[part] + row * size * sizeof(float), size, a->scale);
+    }
+    return failure;
 }
 
 int nnk_all_within(const float *x, size_t count, float low, float high) {
     int inside = -1;
     size_t i = 0;
     /* A multiple of the vector's width, so that compilers vectorize the loop at -O2. */
-    for (size_t whole = count / LANES * LANES; i < whole; i++)
+    for (size_t whole = count / RUN * RUN; i < whole; i++)
         inside &= -(x[i] >= low) & -(x[i] <= high);
     for (; i < count; i++) inside &= -(x[i] >= low) & -(x[i] <= high);
     return inside != 0;

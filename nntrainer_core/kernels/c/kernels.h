@@ -26,10 +26,18 @@ void nnk_run(nnk_kernel kernel, const void *arguments);
 /* The same for a native plugin's phase and its nn_run. Returns NULL, or why the phase failed. */
 const char *nnk_plugin_run(uintptr_t phase, uintptr_t context, uint64_t key, const char *isa);
 
-/* Deals the start of record indices[i] out to row i of each of `outs`, whose rows have part_bytes
- * (at least 1). Returns 0, or errno, or -1 if the file ends too soon. */
-int nnk_read_records(int file, uint64_t start_bytes, uint64_t record_bytes, const int64_t *indices,
-                     size_t count, char *const *outs, const size_t *part_bytes, size_t parts);
+/* Deals the start of record indices[i] out to row i of each of `outs`, part_bytes (at least 1) to
+ * each. If it widens, each unsigned byte becomes a float, times scale. */
+struct nnk_records {
+    size_t count, parts;
+    int file, widens;
+    float scale;
+    uint64_t start_bytes, record_bytes;
+    char *const *outs;
+    const size_t *part_bytes;
+};
+/* Returns 0, or errno, or -1 if the file ends too soon. */
+int nnk_read_records(const struct nnk_records *records, const int64_t *indices);
 /* Whether low <= x[i] <= high for every i, which NaN is not. */
 int nnk_all_within(const float *x, size_t count, float low, float high);
 

@@ -97,7 +97,8 @@ def _bytes_up_to(file: BinaryIO, epoch: int, iteration: int) -> int:
         try:
             record = json.loads(line)
             ahead = record["event"] != "step" and record["epoch"] > epoch
-            if ahead or record["iteration"] > iteration:
+            # A run that goes on will be tested again at its end.
+            if ahead or record["iteration"] > iteration or record["event"] == "test":
                 break
         except (ValueError, TypeError, KeyError, RecursionError):
             break

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -45,6 +45,7 @@ class Idx(nn.Producer):
     examples = (nn.Example(setup=_example, input_shape="2:3", label_shape=3),)
 
     _files: ExitStack | None = None
+    _batch: nn.Batch | None = None  # the one that `_read` fills
     _labels: Records | None = None
     _held_labels: nn.Array | None = None
     _one_hot: nn.Array | None = None  # a row for each class, if the labels are known to be those
@@ -63,7 +64,6 @@ class Idx(nn.Producer):
             self._images = open_idx(self.images, partial(_check_images, ctx.inputs[0]), files)
         usual = 1 / 255 if self._images.dtype == np.uint8 else 1.0
         self._scale = np.float32(usual if self.scale is None else self.scale)
-        self._cannot_overflow = self._images.dtype.itemsize == 1 and abs(self._scale) <= 1
         if ctx.needs_labels and self.labels:
             with about_file(self.labels, "labels"):
                 self._open_labels(self.labels, ctx.labels[0], files)
@@ -73,11 +73,9 @@ class Idx(nn.Producer):
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         try:
-            if self._cannot_overflow:
-                self._read_images(indices, batch.inputs[0])
-            else:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    self._read_images(indices, batch.inputs[0])
+            if batch is not self._batch:
+                self._read, self._batch = self._reader(batch.inputs[0]), batch
+            self._read(indices)
         except (nn.Error, OSError):
             with about_file(self.images, "images"):  # entered only now, for its cost
                 raise
@@ -94,11 +92,10 @@ class Idx(nn.Producer):
         if self._files:
             self._files.close()
 
-    def _read_images(self, indices: nn.Array, inputs: nn.Array) -> None:
-        for rows, values in self._images.read(indices):
-            target = inputs[rows].reshape(values.shape)
-            target[...] = values
-            target *= self._scale
+    def _reader(self, inputs: nn.Array) -> Callable[[nn.Array], None]:
+        if self._images.dtype == np.uint8:
+            return self._images.reader([inputs], float(self._scale))
+        return partial(_convert, self._images, self._scale, inputs)
 
     def _open_labels(self, path: Path, port: nn.Port, files: ExitStack) -> None:
         self._labels = labels = open_idx(path, partial(self._check_labels, port), files)
@@ -125,6 +122,14 @@ class Idx(nn.Producer):
                 f"it holds {shape[0]:,} labels, but it needs {self.length():,}, "
                 f"one for each image in {self.images}"
             )
+
+
+def _convert(images: Records, scale: np.float32, inputs: nn.Array, indices: nn.Array) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        for rows, values in images.read(indices):
+            target = inputs[rows].reshape(values.shape)
+            target[...] = values
+            target *= scale
 
 
 def _check_images(port: nn.Port, shape: tuple[int, ...]) -> None:

@@ -1,4 +1,6 @@
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -8,6 +10,8 @@ import nntrainer_core as nn
 from nntrainer_plugins.producers.records import Records, about_file, open_regular
 
 _FLOAT = np.dtype("<f4")
+
+Columns = list[tuple[int, slice]]  # inputs or labels, each with its part of a record
 
 
 def _example(directory: Path) -> dict[str, Path]:
@@ -29,6 +33,7 @@ class RawFile(nn.Producer):
     examples = (nn.Example(setup=_example, input_shape="2:3,2", label_shape=3),)
 
     _file: BinaryIO | None = None
+    _batch: nn.Batch | None = None  # the one that `_read` fills
 
     def open(self, ctx: nn.DataContext) -> None:
         if ctx.needs_labels and not self.has_labels:
@@ -50,32 +55,38 @@ class RawFile(nn.Producer):
                     f"multiple of {sample_bytes:,} (float32 values: {parts})"
                 )
         self._records = Records(self._file, _FLOAT, sum(sizes), count)
-        self._as_stored = all(port.dtype == _FLOAT for port in stored)
 
     def length(self) -> int:
         return self._records.count
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         try:
-            if self._as_stored:
-                targets = [batch.inputs[i] for i, _ in self._inputs]
-                targets += [batch.labels[i] for i, _ in self._labels if batch.labels]
-                self._records.read_into(indices, targets)
-            else:
-                self._convert(indices, batch)
+            if batch is not self._batch:
+                self._read, self._batch = self._reader(batch), batch
+            self._read(indices)
         except (nn.Error, OSError):
             with about_file(self.path, "path"):  # entered only now, for its cost
                 raise
 
-    def _convert(self, indices: nn.Array, batch: nn.Batch) -> None:
-        for rows, values in self._records.read(indices):
-            for i, columns in self._inputs:
-                target = batch.inputs[i][rows]
-                target[...] = values[:, columns].reshape(target.shape)
-            for i, columns in self._labels if batch.labels else ():
-                labels = values[:, columns].reshape(-1, *batch.labels[i].shape[1:])
-                batch.set_label(labels, i, row=rows.start)
+    def _reader(self, batch: nn.Batch) -> Callable[[nn.Array], None]:
+        targets = [batch.inputs[i] for i, _ in self._inputs]
+        targets += [batch.labels[i] for i, _ in self._labels if batch.labels]
+        if all(target.dtype == _FLOAT for target in targets):
+            return self._records.reader(targets)
+        return partial(_convert, self._records, self._inputs, self._labels, batch)
 
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+
+def _convert(
+    records: Records, inputs: Columns, labels: Columns, batch: nn.Batch, indices: nn.Array
+) -> None:
+    for rows, values in records.read(indices):
+        for i, columns in inputs:
+            target = batch.inputs[i][rows]
+            target[...] = values[:, columns].reshape(target.shape)
+        for i, columns in labels if batch.labels else ():
+            shaped = values[:, columns].reshape(-1, *batch.labels[i].shape[1:])
+            batch.set_label(shaped, i, row=rows.start)

@@ -6,7 +6,7 @@ mapped file that shrinks kills the process.
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,14 +35,21 @@ class Records:
         """Stretches of `indices`, each with its records as an array (records, size)."""
         for rows in chunks(len(indices), self.size * self.dtype.itemsize):
             values = np.empty((rows.stop - rows.start, self.size), self.dtype)
-            self.read_into(indices[rows], [values])
+            self.reader([values])(indices[rows])
             yield rows, values
 
-    def read_into(self, indices: nn.Array, targets: Sequence[nn.Array]) -> None:
-        """Deal each record's bytes out to one row of each array in turn, with no copy between."""
-        record_bytes, descriptor = self.size * self.dtype.itemsize, self.file.fileno()
-        if not kernels.read_records(descriptor, self.start_bytes, record_bytes, indices, targets):
-            raise nn.Error(_CUT_SHORT)
+    def reader(
+        self, targets: Sequence[nn.Array], scale: float | None = None
+    ) -> Callable[[nn.Array], None]:
+        """A function of indices that fills these arrays with no copy: a `kernels.RecordReader`."""
+        place = self.file.fileno(), self.start_bytes, self.size * self.dtype.itemsize
+        whole = kernels.RecordReader(*place, targets, scale=scale)
+
+        def read(indices: nn.Array) -> None:
+            if not whole(indices):
+                raise nn.Error(_CUT_SHORT)
+
+        return read
 
     def scan(self) -> Iterator[tuple[slice, nn.Array]]:
         """As `read`, for all the records in their order."""

@@ -38,3 +38,12 @@ def test_version_1_trains_on_as_it_did(model):
 
 def test_version_1_finds_its_data_beside_it(model):
     assert model.description.data_sets["train_set"].path == STORED / "data #1" / "train.dat"
+
+
+def test_version_1_goes_on_within_an_epoch_as_it_did():
+    model = nn.Model.load(STORED / "version1-within-epoch.safetensors")
+    assert (model.epoch, model.iteration) == (1, 4)
+    early = nn.callback("early_stopping", min_delta=9, patience=2, restore_best=False)
+    history = model.fit(np.tile(X, (2, 1, 1, 1)), Y * 2, epochs=9, callbacks=[early])
+    assert history.loss == pytest.approx([1.547063, 1.22099], abs=1e-4)
+    assert history[-1].validation.loss == pytest.approx(1.924143, abs=1e-4)
