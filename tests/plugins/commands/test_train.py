@@ -155,6 +155,8 @@ def test_a_validation_split_comes_from_the_flag(run):
         "history"
     ]
     assert (epoch["samples"], epoch["validation"]["samples"]) == (48, 12)
+    scored = run("eval", "bare.ini", *data, "--set", "model.validation_split=0.2", "--json").json
+    assert (scored["data"], scored["samples"]) == ("validation_split", 12)
 
 
 @pytest.mark.parametrize(
