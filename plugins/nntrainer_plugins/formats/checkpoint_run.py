@@ -1,16 +1,25 @@
 """The part of a checkpoint's progress that says where `fit` stood."""
 
 import json
+import warnings
 from typing import Any
 
 import nntrainer_core as nn
 
 
 def progress_text(progress: nn.Progress) -> str:
+    kept = {key: value for key, value in progress.run.callbacks.items() if _is_json(key, value)}
+    return json.dumps(vars(progress) | {"run": vars(progress.run) | {"callbacks": kept}})
+
+
+def _is_json(key: str, value: Any) -> bool:
+    """A callback's slip must not keep the weights from being saved."""
     try:
-        return json.dumps(vars(progress) | {"run": vars(progress.run)})
+        json.dumps({key: value})
     except (TypeError, ValueError, RecursionError) as error:
-        raise nn.Error(f"a callback put into run.state what JSON cannot hold: {error}") from None
+        warnings.warn(f"run.state[{key!r}] is not saved: {error}", stacklevel=1)
+        return False
+    return True
 
 
 def run_state(entry: Any) -> nn.RunState | None:

@@ -134,11 +134,13 @@ def test_data_of_another_length_starts_the_epoch_again():
     assert model.iteration == 2 + 3
 
 
-def test_state_that_json_cannot_hold_is_refused():
-    keep = At(1, action=lambda run: run.state.update(mine={1}))
-    with pytest.raises(nn.Error, match=r"run\.state what JSON cannot hold"):
+def test_state_that_json_cannot_hold_is_left_out():
+    keep, found = At(1, action=lambda run: run.state.update(bad={1}, good=[1])), {}
+    with pytest.warns(UserWarning, match=r"run\.state\['bad'\] is not saved"):
         stateful(save_path=FILE).fit(X, Y, callbacks=[keep])
-    assert not list(Path().iterdir())
+    look = At(7, action=lambda run: found.update(run.state))
+    stateful(save_path=FILE).fit(X, Y, resume=True, callbacks=[look])
+    assert found == {"good": [1]}
 
 
 @pytest.mark.parametrize(
