@@ -37,6 +37,7 @@ class DataContext:
     label_file_order: Sequence[int]
     seed: int
     epochs: int  # how many passes will be made
+    threads: int = 1  # for the kernels that it calls
     held_out: Callable[[Array, int], Array] = _none_held_out
 
 

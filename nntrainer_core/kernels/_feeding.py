@@ -28,8 +28,9 @@ class RecordReader:
         outs: Sequence[Array],
         *,
         scale: float | None = None,
+        threads: int = 1,
     ) -> None:
-        call, widens = Call("RecordReader", 1), scale is not None
+        call, widens = Call("RecordReader", threads), scale is not None
         counts = {call.shape("out", out)[0] for out in outs}
         if len(counts) != 1 or any(not out.size or out.dtype.hasobject for out in outs):
             raise call.error("the arrays must hold numbers, in equally many rows")
@@ -41,6 +42,7 @@ class RecordReader:
         pointers = ffi.new("char *[]", [ffi.cast("char *", start) for start in starts])
         self._alive = starts, pointers, ffi.new("size_t[]", sizes)
         fields = {
+            "threads": threads,
             "count": self._count,
             "parts": len(outs),
             "file": call.unsigned("descriptor", descriptor, 31),

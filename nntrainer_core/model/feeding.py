@@ -200,6 +200,7 @@ def open_feed(
         label_file_order=ports.label_file_order,
         seed=runtime.clock.seed,
         epochs=epochs,
+        threads=1 if producer.buffer_size else runtime.plan.threads,  # or a step has the others
         held_out=held_out,
     )
     try:

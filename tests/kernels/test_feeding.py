@@ -15,13 +15,14 @@ def descriptor(tmp_path):
         yield file.fileno()
 
 
+@pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("scale", [None, 0.3])
 @pytest.mark.parametrize("sizes", [[1], [31, 32, 33], [65, 35], [100]])
 @pytest.mark.parametrize("indices", [[399], np.arange(400), np.arange(37) * 7 % 11])
-def test_records_are_dealt_out(descriptor, indices, sizes, scale):
+def test_records_are_dealt_out(descriptor, indices, sizes, scale, threads):
     guarded = [np.full((len(indices) + 2, n), 9, "f4" if scale else "u1") for n in sizes]
     outs = [each[1:-1] for each in guarded]
-    assert kernels.RecordReader(descriptor, 3, 100, outs, scale=scale)(indices)
+    assert kernels.RecordReader(descriptor, 3, 100, outs, scale=scale, threads=threads)(indices)
     assert_array_equal(np.hstack(outs), VALUES[indices, : sum(sizes)] * np.float32(scale or 1))
     assert (np.hstack(guarded)[[0, -1]] == 9).all()
 

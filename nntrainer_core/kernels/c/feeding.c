@@ -7,13 +7,14 @@
 #define _FILE_OFFSET_BITS 64
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "kernels.h"
+#include "internal.h"
 
-enum { MAX_SPANS = 256, RUN = 32 };
+enum { MAX_SPANS = 256, RUN = 32, ROWS_PER_TASK = 8 };
 
 static int read_spans(int file, struct iovec *spans, size_t count, off_t offset) {
     while (count) {
@@ -29,11 +30,11 @@ static int read_spans(int file, struct iovec *spans, size_t count, off_t offset)
 }
 
 /* Neighbours in the file are read by one call. Bytes to be widened go to the start of their row. */
-static int read_rows(const struct nnk_records *a, const int64_t *indices) {
+static int read_rows(const struct nnk_records *a, const int64_t *indices, struct range rows) {
     struct iovec spans[MAX_SPANS];
     size_t used = 0, growth = a->widens ? sizeof(float) : 1;
     uint64_t begin = 0, end = 0; /* The stretch of the file that `spans` will take. */
-    for (size_t row = 0; row < a->count; row++) {
+    for (size_t row = rows.begin; row < rows.end; row++) {
         uint64_t offset = a->start_bytes + (uint64_t)indices[row] * a->record_bytes;
         for (size_t part = 0; part < a->parts; offset = end, part++) {
             if (used == MAX_SPANS || (used && offset != end)) {
@@ -62,14 +63,32 @@ static void widen(char *row, size_t count, float scale) {
     while (count--) out[count] = (uint8_t)row[count] * scale;
 }
 
-/* On one thread: two that read one file contend in the system, and were no faster. */
-int nnk_read_records(const struct nnk_records *a, const int64_t *indices) {
-    int failure = read_rows(a, indices);
+struct reading {
+    const struct nnk_records *records;
+    const int64_t *indices;
+    atomic_int *failure;
+};
+
+static void read_share(const void *context, size_t index, size_t tasks) {
+    const struct reading *job = context;
+    const struct nnk_records *a = job->records;
+    struct range rows = share(a->count, 1, index, tasks);
+    int failure = read_rows(a, job->indices, rows);
+    if (failure) *job->failure = failure;
     for (size_t part = 0; a->widens && !failure && part < a->parts; part++) {
         size_t size = a->part_bytes[part];
-        for (size_t row = 0; row < a->count; row++)
+        for (size_t row = rows.begin; row < rows.end; row++)
             widen(a->outs[part] + row * size * sizeof(float), size, a->scale);
     }
+}
+
+int nnk_read_records(const struct nnk_records *records, const int64_t *indices) {
+    atomic_int failure = 0;
+    struct reading job = {records, indices, &failure};
+    size_t tasks = smaller(records->threads, records->count / ROWS_PER_TASK);
+    uint64_t saved = nnk_float_state_enter();
+    nnk_parallel(read_share, &job, larger(tasks, 1));
+    nnk_float_state_restore(saved);
     return failure;
 }
 

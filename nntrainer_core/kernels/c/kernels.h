@@ -29,7 +29,7 @@ const char *nnk_plugin_run(uintptr_t phase, uintptr_t context, uint64_t key, con
 /* Deals the start of record indices[i] out to row i of each of `outs`, part_bytes (at least 1) to
  * each. If it widens, each unsigned byte becomes a float, times scale. */
 struct nnk_records {
-    size_t count, parts;
+    size_t threads, count, parts;
     int file, widens;
     float scale;
     uint64_t start_bytes, record_bytes;

@@ -64,6 +64,7 @@ class Idx(nn.Producer):
             self._images = open_idx(self.images, partial(_check_images, ctx.inputs[0]), files)
         usual = 1 / 255 if self._images.dtype == np.uint8 else 1.0
         self._scale = np.float32(usual if self.scale is None else self.scale)
+        self._threads = ctx.threads
         if ctx.needs_labels and self.labels:
             with about_file(self.labels, "labels"):
                 self._open_labels(self.labels, ctx.labels[0], files)
@@ -94,7 +95,7 @@ class Idx(nn.Producer):
 
     def _reader(self, inputs: nn.Array) -> Callable[[nn.Array], None]:
         if self._images.dtype == np.uint8:
-            return self._images.reader([inputs], float(self._scale))
+            return self._images.reader([inputs], float(self._scale), self._threads)
         return partial(_convert, self._images, self._scale, inputs)
 
     def _open_labels(self, path: Path, port: nn.Port, files: ExitStack) -> None:

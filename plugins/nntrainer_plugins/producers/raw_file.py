@@ -55,6 +55,7 @@ class RawFile(nn.Producer):
                     f"multiple of {sample_bytes:,} (float32 values: {parts})"
                 )
         self._records = Records(self._file, _FLOAT, sum(sizes), count)
+        self._threads = ctx.threads
 
     def length(self) -> int:
         return self._records.count
@@ -72,7 +73,7 @@ class RawFile(nn.Producer):
         targets = [batch.inputs[i] for i, _ in self._inputs]
         targets += [batch.labels[i] for i, _ in self._labels if batch.labels]
         if all(target.dtype == _FLOAT for target in targets):
-            return self._records.reader(targets)
+            return self._records.reader(targets, threads=self._threads)
         return partial(_convert, self._records, self._inputs, self._labels, batch)
 
     def close(self) -> None:

@@ -39,11 +39,11 @@ class Records:
             yield rows, values
 
     def reader(
-        self, targets: Sequence[nn.Array], scale: float | None = None
+        self, targets: Sequence[nn.Array], scale: float | None = None, threads: int = 1
     ) -> Callable[[nn.Array], None]:
         """A function of indices that fills these arrays with no copy: a `kernels.RecordReader`."""
         place = self.file.fileno(), self.start_bytes, self.size * self.dtype.itemsize
-        whole = kernels.RecordReader(*place, targets, scale=scale)
+        whole = kernels.RecordReader(*place, targets, scale=scale, threads=threads)
 
         def read(indices: nn.Array) -> None:
             if not whole(indices):
