@@ -15,11 +15,9 @@ import pytest
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-TUTORIALS = [
-    ROOT / "docs" / "python.md",
-    ROOT / "docs" / "training.md",
-    *sorted((ROOT / "docs" / "plugins").glob("*.md")),
-]
+TUTORIALS = [ROOT / "docs" / "python.md", *sorted((ROOT / "docs" / "plugins").glob("*.md"))]
+TUTORIALS += [ROOT / "docs" / "profiling.md", ROOT / "docs" / "updates.md"]
+TUTORIALS += [ROOT / "docs" / "training.md"]
 
 
 def name(page):

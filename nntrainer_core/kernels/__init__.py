@@ -46,6 +46,7 @@ from nntrainer_core.kernels._convolution import (
     conv2d_gradient,
     conv2d_scratch_bytes,
 )
+from nntrainer_core.kernels._extent import extent
 from nntrainer_core.kernels._feeding import RecordReader, range_test
 from nntrainer_core.kernels._grouped_convolution import (
     add_channel_bias,
@@ -159,6 +160,7 @@ __all__ = [
     "distinct_rows",
     "distinct_rows_scratch_bytes",
     "dropout",
+    "extent",
     "fill",
     "flip_images",
     "gemm",

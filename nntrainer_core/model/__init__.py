@@ -5,6 +5,7 @@ from nntrainer_core.model.confusion import Confusion
 from nntrainer_core.model.matching import LoadReport
 from nntrainer_core.model.model import Model
 from nntrainer_core.model.pieces import array_pieces
+from nntrainer_core.model.profiling import Profile, ProfileEvent
 from nntrainer_core.model.scoring import Score
 from nntrainer_core.model.sections import Section
 from nntrainer_core.model.storage import (
@@ -17,7 +18,7 @@ from nntrainer_core.model.storage import (
 )
 from nntrainer_core.model.summary import plan_summary, plan_tables
 from nntrainer_core.model.training import EpochResult, History, TrainingRun
-from nntrainer_core.model.wording import counted, size_text
+from nntrainer_core.model.wording import counted
 
 __all__ = [
     "Callback",
@@ -27,6 +28,8 @@ __all__ = [
     "History",
     "LoadReport",
     "Model",
+    "Profile",
+    "ProfileEvent",
     "Progress",
     "RunState",
     "Score",
@@ -39,5 +42,4 @@ __all__ = [
     "counted",
     "plan_summary",
     "plan_tables",
-    "size_text",
 ]

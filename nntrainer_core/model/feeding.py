@@ -25,6 +25,7 @@ from nntrainer_core.context import (
 )
 from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.manager import Mode, Program
+from nntrainer_core.model.learning import known_to_model, learn, scale_inputs
 from nntrainer_core.model.reading import Buffers, Mark, Reader
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.splitting import Split
@@ -101,6 +102,7 @@ class Feed:
                 samples, self.mark = len(numbers), mark or self.mark
                 if not samples or (samples < room and self._drops(samples, done)):
                     break
+                scale_inputs(runtime, buffers.arrays[: len(buffers.inputs)], samples)
                 if samples < wanted or not is_sound():
                     with calling(self._producer, "read" if self._random_access else "fill"):
                         _check(runtime, buffers.batch(numbers), samples, mode)
@@ -202,10 +204,14 @@ def open_feed(
         epochs=epochs,
         threads=1 if producer.buffer_size else runtime.plan.threads,  # or a step has the others
         held_out=held_out,
+        training=mode == "train",
+        **known_to_model(runtime),
     )
     try:
         with calling(producer, "open"):
             producer.open(ctx)
+        if ctx.training:
+            learn(runtime, producer, ctx, held_out if split else None)
         with closing(Feed(runtime, producer, mode, split=split)) as feed:
             yield feed
     finally:
@@ -233,6 +239,7 @@ def feed_one_batch(runtime: Runtime, x: Any, y: Any) -> Program:
         batch.set_input(array, i)
     for i, array in enumerate(labels):
         batch.set_label(array, i)
+    scale_inputs(runtime, batch.inputs, len(batch))
     _check(runtime, batch, len(batch), "train")
     return runtime.program("train", len(batch))
 

@@ -18,7 +18,7 @@ class ModelLock:
         self._orphaned = False
         _locks.add(self)
 
-    def __enter__(self) -> None:
+    def acquire(self) -> None:
         if self._orphaned:
             raise Error(
                 "another thread was using this model when the process forked, so the child's copy "
@@ -30,7 +30,7 @@ class ModelLock:
             )
         self._lock.acquire()
 
-    def __exit__(self, *_: object) -> None:
+    def release(self) -> None:
         self._lock.release()
 
 

@@ -37,8 +37,11 @@ def _as_saved(runtime: Runtime, path: Path) -> Description:
     if "model" not in values:
         return description
     with located(Place(file=str(path))):
-        saved = Settings(**{k: v for k, v in values["model"].items() if k in _KEPT_SETTINGS})
-        kept = {key: getattr(saved, key) for key in _KEPT_SETTINGS}
+        # A callback may have switched accumulation on, and the file's sums need their room now.
+        keys = {"accumulate_steps"} - description.settings.given_properties().keys()
+        keys |= set(_KEPT_SETTINGS)
+        saved = Settings(**{k: v for k, v in values["model"].items() if k in keys})
+        kept = {key: getattr(saved, key) for key in keys}
         kept = {k: value for k, value in kept.items() if value != getattr(description.settings, k)}
         layers = list(description.layers)
         for i, layer in enumerate(layers):

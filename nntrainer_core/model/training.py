@@ -154,6 +154,8 @@ class _Loop:
         self._hooks.on_epoch_begin(run=run)
         start = time.perf_counter()
         self._steps()
+        self._unsaved = True
+        runtime.finish_group()
         seconds = time.perf_counter() - start
         try:
             validation = self._score("valid_set", runtime.epoch) if run.validates else None
@@ -180,7 +182,8 @@ class _Loop:
         every = runtime.description.settings.save_steps
         start, mark = runtime.run_state.samples, runtime.run_state.mark
         given = feed.batches(runtime.epoch, shuffle=self._shuffle, start=start, mark=mark)
-        with closing(given) as batches:
+        with closing(given):
+            batches = runtime.waiting_for(given, "train")
             while not run.history.stopped:
                 if (program := next(batches, None)) is None:
                     return
@@ -242,7 +245,8 @@ def _open(
             place=place_of(settings),
         )
     ahead = max(producer.buffer_size for producer in data_sets.values())
-    if ahead > runtime.plan.queued_batches:
+    # Under a budget, the room would be taken from the step, which might then round differently.
+    if ahead > runtime.plan.queued_batches and not settings.memory_budget:
         runtime.change(replace(runtime.description, queued_batches=ahead), move=True)
     split = settings.validation_split > 0
     training = open_feed(runtime, data_sets["train_set"], "train", epochs, split=split)

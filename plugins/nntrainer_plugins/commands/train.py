@@ -15,6 +15,12 @@ from nntrainer_plugins.commands.arguments import (
     load_model,
     path,
 )
+from nntrainer_plugins.commands.given_data import (
+    add_data_argument,
+    add_property_argument,
+    producer_for,
+)
+from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.progress import progress_report
 from nntrainer_plugins.commands.wording import counted, plan_summary, plan_totals, score_text
 
@@ -29,6 +35,9 @@ class Train(nn.Command):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_model_arguments(parser, weights=True)
+        add_profile_arguments(parser)
+        add_data_argument(parser)
+        add_property_argument(parser)
         parser.add_argument(
             "--epochs", metavar="N", type=count, help="the total, counting those already done"
         )
@@ -54,6 +63,7 @@ class Train(nn.Command):
             help="add a callback, as in: early_stopping patience=5; may be repeated",
         )
 
+    @profiled
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         if args.output:
             if not holds_weights(args.output):
@@ -67,14 +77,19 @@ class Train(nn.Command):
             raise nn.Error("--resume needs the file to go on from: add -o FILE, or a save_path")
         self.say(*plan_summary(model.plan()))
 
+        start_profile(args, model)
+        data = producer_for(args.data, args, like=model.description.data_sets.get("train_set"))
         signals, start = StopOnSignal(), _Start()
         history = model.fit(
+            data,
             callbacks=[signals, start, progress_report(), *callbacks],
             save_path=args.output,
             resume=args.resume,
         )
         if history.stopped:
             self.say(f"Stopped at step {model.iteration:,}: {history.stopped}")
+        if skipped := model.skipped_updates:
+            self.say(f"Skipped {counted(sum(skipped.values()), 'update')} of single layers so far")
         if history.test:
             self.say(f"Test: {score_text(history.test)}, {counted(history.test.samples, 'sample')}")
         saved = target if history or model.iteration != start.iteration else None
@@ -85,6 +100,7 @@ class Train(nn.Command):
         return {
             "epoch": model.epoch,
             "iteration": model.iteration,
+            "skipped_updates": skipped,
             "loss": history[-1].loss if history else None,
             "history": [asdict(result) for result in history],
             "test": asdict(history.test) if history.test else None,

@@ -150,3 +150,13 @@ def test_a_child_refuses_only_the_model_that_another_thread_was_using():
     thread.join()
     assert held
     assert busy.epoch == 1
+
+
+def test_a_budget_includes_the_queue():
+    keywords = {"train_set": Indexed(buffer_size=2), "batch_size": 16}
+    least, most = (stateful(memory_budget=each, **keywords).plan() for each in ("min", None))
+    assert least.queue_bytes == most.queue_bytes > 0
+    for budget in np.linspace(least.arena_bytes, most.arena_bytes, 4).astype(int).tolist():
+        model = stateful(memory_budget=budget, **keywords)
+        model.fit()
+        assert model.plan().arena_bytes <= budget

@@ -3,7 +3,7 @@ import pytest
 
 import nntrainer_core as nn
 from nntrainer_core.model.splitting import Split
-from tests.core.model.runs import Indexed, Stream, X, Y, stateful
+from tests.core.model.runs import At, Indexed, Stream, X, Y, stateful
 from tests.support import same_weights
 
 
@@ -53,3 +53,18 @@ def test_evaluate_falls_back_on_the_split():
 def test_what_cannot_be_split_is_refused(data, cause):
     with pytest.raises(nn.Error, match=f"validation_split: .*{cause}"):
         stateful().fit(*data, validation_split=0.2)
+
+
+def test_scaling_is_learnt_without_the_split_and_survives_a_resume(tmp_path):
+    class Scaled(Indexed):
+        def open(self, ctx):
+            ctx.remember(standardize={0: True})
+
+    held, whole = held_by(seed=0)[0], stateful(validation_split=0.25)
+    whole.fit(Scaled(), epochs=2)
+    mean = whole.description.settings.input_scaling.statistics[0][0]
+    assert mean == pytest.approx(X[~held].mean(), abs=1e-6)
+    for stop in (2, None):
+        model = stateful(validation_split=0.25, save_path=tmp_path / "run.safetensors")
+        model.fit(Scaled(), epochs=2, resume=True, callbacks=[At(stop)])
+    assert same_weights(model, whole)

@@ -139,3 +139,13 @@ def test_the_plot_names_its_extra_before_training(monkeypatch):
     with pytest.raises(nn.Error, match=r"nntrainer-core\[plot\]"):
         model.fit(X, Y, callbacks=[curves])
     assert model.epoch == 1
+
+
+def test_accumulation_equals_the_setting_across_a_resume_within_a_group():
+    whole = stateful(accumulate_steps=4)
+    whole.fit(X, Y, epochs=2)
+    for stop in (3, 6, 7, None):
+        model, callbacks = stateful(save_path=FILE), [nn.callback("accumulate", steps=4), At(stop)]
+        model.fit(X, Y, epochs=2, resume=True, callbacks=callbacks)
+    assert (model.iteration, model.updates) == (12, 4)
+    assert same_weights(model, whole)
