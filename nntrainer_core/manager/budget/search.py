@@ -254,7 +254,7 @@ class _Search:
         """Numbers of swapped tensors that are worth a try: evenly spaced in bytes, up to the one
         at which nothing else need leave, and wherever one sort of tensor ends."""
         saved, tensors = self._saved_bytes, self._swappable
-        least_bytes = max(0, self._plan.persistent_bytes - budget_bytes)
+        least_bytes = max(0, self._plan.persistent_bytes + self._plan.queue_bytes - budget_bytes)
         largest_bytes = max((tensor.size_bytes for tensor in tensors), default=0)
         most_bytes = min(saved[-1], self._plan.arena_bytes - budget_bytes + 2 * largest_bytes)
         step_bytes = (most_bytes - least_bytes) / _SWAP_LEVELS
@@ -264,7 +264,7 @@ class _Search:
         return sorted({*levels, len(tensors)})
 
     def _resident_bytes(self, level: int) -> int:
-        return self._plan.persistent_bytes - self._saved_bytes[level]
+        return self._plan.persistent_bytes + self._plan.queue_bytes - self._saved_bytes[level]
 
     def _modes(self) -> list[Mode]:
         """The one whose speed counts comes first."""
