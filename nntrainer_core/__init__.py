@@ -46,6 +46,7 @@ from nntrainer_core.errors import Error, Place, located, suggestion
 from nntrainer_core.graph import Description, Graph, Node, Settings, size_text, walk_shapes
 from nntrainer_core.manager import Plan, StepView
 from nntrainer_core.model import (
+    Callback,
     Confusion,
     EpochResult,
     Format,
@@ -55,6 +56,7 @@ from nntrainer_core.model import (
     Profile,
     ProfileEvent,
     Progress,
+    RunState,
     Score,
     Section,
     Snapshot,
@@ -85,6 +87,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Score",
     "Shape",
     "TrainingRun",
+    "callback",
     "layer",
     "loss",
     "optimizer",
@@ -95,6 +98,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Array",
     "Batch",
     "Buffer",
+    "Callback",
     "ComposeContext",
     "Composite",
     "DataContext",
@@ -128,6 +132,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Progress",
     "Property",
     "Provider",
+    "RunState",
     "Section",
     "Settings",
     "Snapshot",
@@ -189,6 +194,11 @@ def optimizer(type_name: str, /, **properties: Any) -> Optimizer:
 
 def scheduler(type_name: str, /, **properties: Any) -> Scheduler:
     return AppContext.default().create(Scheduler, type_name, **properties)
+
+
+def callback(type_name: str, /, **properties: Any) -> Callback:
+    """A callback for `fit`: `nn.callback("early_stopping", patience=3)`."""
+    return AppContext.default().create(Callback, type_name, **properties)
 
 
 def producer(type_name: str, /, **properties: Any) -> Producer:

@@ -47,6 +47,7 @@ from nntrainer_core.kernels._convolution import (
     conv2d_scratch_bytes,
 )
 from nntrainer_core.kernels._extent import extent
+from nntrainer_core.kernels._feeding import RecordReader, range_test
 from nntrainer_core.kernels._grouped_convolution import (
     add_channel_bias,
     grouped_conv2d_derivative,
@@ -122,6 +123,7 @@ __all__ = [
     "ELEMENTWISE",
     "MAX_THREADS",
     "Attending",
+    "RecordReader",
     "Recurrence",
     "Window",
     "activation_derivative",
@@ -190,6 +192,7 @@ __all__ = [
     "put_rows",
     "random_normal",
     "random_uniform",
+    "range_test",
     "recurrent_backward",
     "recurrent_forward",
     "recurrent_scratch_bytes",

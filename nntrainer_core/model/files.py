@@ -14,7 +14,7 @@ from nntrainer_core.model.learning import forget_skipped, take_over
 from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
 from nntrainer_core.model.pieces import array_pieces
 from nntrainer_core.model.runtime import Runtime
-from nntrainer_core.model.sections import from_sections, overridden, to_sections
+from nntrainer_core.model.sections import Section, from_sections, overridden, to_sections
 from nntrainer_core.model.storage import (
     Format,
     Snapshot,
@@ -114,6 +114,13 @@ def save(runtime: Runtime, path: Path) -> None:
     snapshot = replace(snapshot, sections=sections)
     with atomic_write(path) as file, located(Place(file=str(path))):
         writer.write(file, snapshot)
+
+
+def described_in(path: Path, app: AppContext) -> Sequence[Section]:
+    """The file's description, which is empty if its format has none."""
+    with _reading(path, app, "read_description") as reader:
+        describes = type(reader).read_description is not Format.read_description
+        return reader.read_description(path) if describes else ()
 
 
 def check_can_save(runtime: Runtime, path: Path) -> None:

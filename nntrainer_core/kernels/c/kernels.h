@@ -46,6 +46,21 @@ struct nnk_extent {
     int largest;
 };
 
+/* Deals the start of record indices[i] out to row i of each of `outs`, part_bytes (at least 1) to
+ * each. If it widens, each unsigned byte becomes a float, times scale. */
+struct nnk_records {
+    size_t threads, count, parts;
+    int file, widens;
+    float scale;
+    uint64_t start_bytes, record_bytes;
+    char *const *outs;
+    const size_t *part_bytes;
+};
+/* Returns 0, or errno, or -1 if the file ends too soon. */
+int nnk_read_records(const struct nnk_records *records, const int64_t *indices);
+/* Whether low <= x[i] <= high for every i, which NaN is not. */
+int nnk_all_within(const float *x, size_t count, float low, float high);
+
 struct nnk_copy {
     size_t threads, bytes;
     const void *x;
