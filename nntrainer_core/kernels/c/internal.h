@@ -25,6 +25,7 @@
     X(take_forward, nnk_take)                       \
     X(take_derivative, nnk_take)                    \
     X(gemm, nnk_gemm)                               \
+    X(gemm_then, nnk_gemm_then)                     \
     X(conv2d_forward, nnk_conv)                     \
     X(conv2d_derivative, nnk_conv)                  \
     X(conv2d_gradient, nnk_conv)                    \

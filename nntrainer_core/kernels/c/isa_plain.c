@@ -12,6 +12,7 @@
 #include "plain/resampling.h"
 #include "plain/centroids.h"
 #include "plain/learning.h"
+#include "plain/gemm_then.h"
 #include "plain/tables.h"
 #include "plain/random.h"
 #include "plain/recurrent.h"

@@ -295,6 +295,20 @@ struct nnk_adam {
     double step_size, beta1, beta2, epsilon;
 };
 
+enum nnk_follower { NNK_ACTIVATE, NNK_CHAIN, NNK_COMBINE, NNK_MOMENTUM, NNK_ADAM };
+
+/* gemm, and then activation_forward, activation_derivative, combine, momentum_update or adam_update
+ * over all of its result, a piece at a time while that is in cache. The bits are those of the two
+ * calls. What the second writes may not overlap a or b. */
+struct nnk_gemm_then {
+    struct nnk_gemm product;
+    enum nnk_follower follower;
+    struct nnk_activation activation;
+    struct nnk_elementwise combination;
+    struct nnk_momentum momentum;
+    struct nnk_adam adam;
+};
+
 enum nnk_cell { NNK_RNN, NNK_LSTM, NNK_LSTM_FGIO, NNK_GRU, NNK_GRU_RESET_BEFORE };
 enum { NNK_NO_ACTIVATION = -1 };
 

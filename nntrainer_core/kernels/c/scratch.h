@@ -13,6 +13,7 @@ enum {
     SPLIT_MIN_DEPTH = 1024, /* Tasks may share out k when it is this long... */
     SPLIT_MAX_FLOATS = 40960, /* ...and the result, of which each needs a copy, this small. */
     MULTIPLY_ADDS_PER_FLOAT = 16, /* What a product does while elementwise work does one float. */
+    STREAMING_ROWS = 6, /* Fewer rows take no less time, because reading B is the limit. */
 };
 
 /* Each task of a matrix product has a block, a strip and a partial result, in that order. */
@@ -24,7 +25,7 @@ struct product_layout {
 static inline struct product_layout product_layout(size_t m, size_t n, size_t k, size_t threads,
                                                    bool dense_result) {
     size_t width = round_up(smaller(n, BLOCK_FLOATS), MAX_LANES);
-    double work = (double)m * round_up(n, 8) * ((double)k + 8) / MULTIPLY_ADDS_PER_FLOAT;
+    double work = (double)larger(m, STREAMING_ROWS) * round_up(n, 8) * ((double)k + 8) / MULTIPLY_ADDS_PER_FLOAT;
     struct product_layout layout = {
         .tasks = task_count(work, threads),
         .block_floats = smaller(BLOCK_FLOATS, width * smaller(k, MAX_DEPTH)),

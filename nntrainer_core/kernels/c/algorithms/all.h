@@ -13,6 +13,9 @@
 
 #include "tile.h"
 #include "product.h"
+#include "lookahead.h"
+#include "dense_tile.h"
+#include "dots.h"
 #include "gemm.h"
 #include "matmul.h"
 #include "patches.h"
@@ -30,6 +33,7 @@
 #include "batch_norm.h"
 #include "losses.h"
 #include "optimizers.h"
+#include "gemm_then.h"
 #include "tables.h"
 #include "pooling.h"
 #include "random.h"

@@ -1,4 +1,22 @@
-/* The product of two matrices, either of which may be transposed. */
+/* The product of two matrices, either of which may be transposed.
+ *
+ * B is packed only if enough rows meet it to repay that. Otherwise it is read once, where it lies:
+ * along its rows a few at a time, or if it is transposed, as dot products. */
+
+/* An elementwise kernel that takes each piece of the result as soon as that is whole. */
+struct follower {
+    nnk_body body;
+    const void *arguments;
+    const float *arrays[3]; /* What else it reads, each shaped like the result, then NULL. */
+};
+
+/* An operand this small is probably still in the second-level cache from whatever made it. */
+enum { CACHED_FLOATS = 131072 };
+
+struct gemm_job {
+    struct nnk_gemm g;
+    struct follower follower;
+};
 
 static void gemm_pack(const void *operands, const struct block *block) {
     const struct nnk_matrix *b = &((const struct nnk_gemm *)operands)->b;
@@ -9,57 +27,180 @@ static void gemm_pack(const void *operands, const struct block *block) {
                      b->data + block->column * b->column_step + block->first, b->column_step);
 }
 
-static void gemm_sweep_rows(const void *operands, const struct block *block, struct range rows,
-                            float *strip) {
-    (void)strip;
-    const struct nnk_gemm *g = operands;
-    struct tile tile;
-    tile.step = tile.stretch_count = 1;
-    tile.stretches[0].first = 0;
-    tile.stretches[0].depth = block->depth;
-    for (size_t row = rows.begin; row < rows.end; row += TILE_ROWS) {
-        tile.rows = smaller(TILE_ROWS, rows.end - row);
-        for (size_t i = 0; i < TILE_ROWS; i++) {
-            size_t real = smaller(row + i, rows.end - 1);
-            tile.stretches[0].a[i] = g->a.data + real * g->a.row_step + block->first;
-            tile.result_offset[i] = real * g->n;
-        }
-        multiply_tile(&tile, block);
-    }
+INLINE const float *element_at(const struct nnk_matrix *matrix, size_t row, size_t column) {
+    return matrix->data + row * matrix->row_step + column * matrix->column_step;
+}
+
+static void follow(const struct gemm_job *job, const struct block *block, size_t row, size_t rows) {
+    const struct follower *f = &job->follower;
+    if (!f->body || !block->completes) return;
+    size_t n = job->g.n, first = row * n + block->column;
+    if (block->width == n)
+        f->body(f->arguments, first, first + rows * n);
+    else
+        for (size_t i = 0; i < rows; i++, first += n)
+            f->body(f->arguments, first, first + block->width);
+}
+
+/* Wants part `part` of `parts` of matrix[row : row + rows, column : column + columns]. */
+INLINE void want_part(struct lookahead *ahead, const struct nnk_matrix *matrix, size_t row,
+                      size_t rows, size_t column, size_t columns, size_t part, size_t parts) {
+    bool by_rows = matrix->column_step == 1;
+    size_t pitch = by_rows ? matrix->row_step : matrix->column_step;
+    struct range runs = share(by_rows ? rows : columns, 1, part, parts);
+    want(ahead, element_at(matrix, row, column) + runs.begin * pitch, runs.end - runs.begin,
+         by_rows ? columns : rows, pitch);
 }
 
 /* Read in place, a transposed A would give each step its own cache line, often all in one set. */
-static void gemm_sweep_columns(const void *operands, const struct block *block, struct range rows,
-                               float *strip) {
-    const struct nnk_gemm *g = operands;
-    struct tile tile;
-    tile.stretch_count = 1;
-    tile.stretches[0].first = 0;
-    tile.stretches[0].depth = block->depth;
-    for (size_t row = rows.begin; row < rows.end; row += STRIP_WIDTH) {
-        size_t count = smaller(STRIP_WIDTH, rows.end - row);
-        for (size_t k = 0; k < block->depth; k++) {
-            const float *from = g->a.data + (block->first + k) * g->a.column_step + row;
-            for (size_t i = 0; i < count; i += LANES)
-                store(strip + k * STRIP_WIDTH + i, load_up_to(from + i, count - i));
-        }
-        multiply_strip(&tile, block, strip, row, count, g->n);
+static void copy_to_strip(const struct nnk_matrix *a, size_t rows, size_t depth, float *strip) {
+    const float *from = a->data;
+    const size_t step = a->column_step;
+    for (size_t k = depth; k; k--, from += step, strip += STRIP_WIDTH) {
+        if (rows == STRIP_WIDTH)
+            UNROLL for (size_t i = 0; i < STRIP_WIDTH; i += LANES) store(strip + i, load(from + i));
+        else
+            for (size_t i = 0; i < rows; i += LANES)
+                store(strip + i, load_up_to(from + i, rows - i));
     }
 }
 
-static void gemm(const void *arguments) {
-    const struct nnk_gemm *g = arguments;
-    struct product product = {
+/* Rows [row, row + rows) of the product with a block, both operands being where they lie. */
+INLINE struct dense_tile tile_at(const struct nnk_gemm *g, const struct block *block, size_t row,
+                                 size_t rows) {
+    return (struct dense_tile){
+        .rows = rows, .depth = block->depth, .width = block->width,
+        .a = {element_at(&g->a, row, block->first), g->a.row_step, g->a.column_step},
+        .b = element_at(&g->b, block->first, block->column),
+        .b_pitch = g->b.row_step,
+        .bias = block->bias ? block->bias + block->column : NULL,
+        .result = block->result + row * g->n + block->column,
+        .result_pitch = g->n,
+        .accumulate = block->accumulate,
+    };
+}
+
+/* What to fetch during the tile at `row`: a share of the next rows of A and of the next block, and
+ * what the follower is about to read. */
+INLINE void plan_lookahead(struct lookahead *ahead, const struct gemm_job *job,
+                           const struct block *block, struct range rows, size_t row) {
+    /* Fetched any earlier, the next block would be pushed out again. */
+    enum { LAST_TILES = 16 };
+    const struct nnk_gemm *g = &job->g;
+    if (g->m * g->k > CACHED_FLOATS) {
+        size_t together = g->a.column_step == 1 ? TILE_ROWS : STRIP_WIDTH;
+        size_t within = (row - rows.begin) % together, coming = row - within + together;
+        if (coming < rows.end)
+            want_part(ahead, &g->a, coming, smaller(together, rows.end - coming), block->first,
+                      block->depth, within / TILE_ROWS, together / TILE_ROWS);
+    }
+    const struct block *next = block->next;
+    size_t tiles = smaller(LAST_TILES, divide_up(rows.end - rows.begin, TILE_ROWS));
+    size_t left = divide_up(rows.end - row, TILE_ROWS);
+    if (next && left <= tiles && g->k * g->n > CACHED_FLOATS)
+        want_part(ahead, &g->b, next->first, next->depth, next->column, next->width, tiles - left,
+                  tiles);
+    for (size_t i = 0; block->completes && i < 3 && job->follower.arrays[i]; i++)
+        want(ahead, job->follower.arrays[i] + row * g->n + block->column,
+             smaller(TILE_ROWS, rows.end - row), block->width, g->n);
+}
+
+static void sweep_packed(const void *operands, const struct block *block, struct range rows,
+                         float *strip) {
+    const struct gemm_job *job = operands;
+    for (size_t row = rows.begin; row < rows.end; row += TILE_ROWS) {
+        struct dense_tile t = tile_at(&job->g, block, row, smaller(TILE_ROWS, rows.end - row));
+        t.b = block->packed;
+        if (t.a.column_step != 1) {
+            size_t within = (row - rows.begin) % STRIP_WIDTH;
+            if (within == 0)
+                copy_to_strip(&t.a, smaller(STRIP_WIDTH, rows.end - row), t.depth, strip);
+            t.a = (struct nnk_matrix){strip + within, 1, STRIP_WIDTH};
+        }
+        struct lookahead ahead;
+        clear_lookahead(&ahead);
+        plan_lookahead(&ahead, job, block, rows, row);
+        pace(&ahead, divide_up(t.width, PANEL_WIDTH), t.depth);
+        multiply_packed(&t, &ahead);
+        follow(job, block, row, t.rows);
+    }
+}
+
+static void sweep_unpacked(const void *operands, const struct block *block, struct range rows,
+                           float *strip) {
+    (void)strip;
+    const struct gemm_job *job = operands;
+    for (size_t row = rows.begin; row < rows.end; row += TILE_ROWS) {
+        struct dense_tile t = tile_at(&job->g, block, row, smaller(TILE_ROWS, rows.end - row));
+        multiply_unpacked(&t);
+        follow(job, block, row, t.rows);
+    }
+}
+
+static void sweep_dots(const void *operands, const struct block *block, struct range rows,
+                       float *strip) {
+    (void)strip;
+    const struct gemm_job *job = operands;
+    for (size_t row = rows.begin; row < rows.end; row += MOST_DOT_ROWS) {
+        struct dense_tile t = tile_at(&job->g, block, row, smaller(MOST_DOT_ROWS, rows.end - row));
+        t.b_pitch = job->g.b.column_step;
+        multiply_by_dots(&t);
+        follow(job, block, row, t.rows);
+    }
+}
+
+static void choose_sweep(const struct nnk_gemm *g, struct product *p) {
+    enum { FEW_ROWS = 18, SHALLOW = 8, NEAR_FLOATS = 4096 };
+    /* A dot product ends in a sum across lanes, which its depth has to repay. */
+    bool dots_pay = g->k >= 32 && g->m <= smaller(MOST_DOT_ROWS, larger(6, g->k / 8));
+    if (g->b.column_step != 1 && g->a.column_step == 1 && dots_pay) {
+        p->sweep = sweep_dots;
+        p->depth = even_part(g->k, NEAR_FLOATS, LINE_FLOATS);
+        p->width = 256;
+    } else if (g->b.column_step == 1 && (g->m <= FEW_ROWS || g->k <= SHALLOW)) {
+        /* The result stays in the first-level cache while a few long rows of B go by. */
+        p->sweep = sweep_unpacked;
+        p->width = g->m <= 2 ? NEAR_FLOATS : NEAR_FLOATS / 2;
+        p->depth = larger(g->m == 1 ? 8 : 16, 4 * NEAR_FLOATS / larger(g->b.row_step, 64));
+    } else {
+        p->sweep = sweep_packed;
+        p->pack = gemm_pack;
+        p->depth = even_part(g->k, STRIP_DEPTH, 1);
+    }
+}
+
+/* A result of one column lies in memory as its transpose does, and that fills the vectors. */
+static void turn_to_row(struct nnk_gemm *g) {
+    if (g->bias) {
+        for (size_t i = 0; i < g->m; i++) g->out[i] = *g->bias + (g->accumulate ? g->out[i] : 0);
+        g->accumulate = true;
+        g->bias = NULL;
+    }
+    const struct nnk_matrix a = g->a, b = g->b;
+    g->a = (struct nnk_matrix){b.data, 1, b.row_step};
+    g->b = (struct nnk_matrix){a.data, a.column_step, a.row_step};
+    g->n = g->m;
+    g->m = 1;
+}
+
+static void gemm_followed(const struct nnk_gemm *given, struct follower follower) {
+    struct gemm_job job = {*given, follower};
+    const struct nnk_gemm *g = &job.g;
+    if (g->n == 1 && g->k >= 32 && g->b.row_step == 1) turn_to_row(&job.g);
+    struct product p = {
         .m = g->m, .n = g->n, .k = g->k,
-        .depth = even_part(g->k, STRIP_DEPTH, 1),
         .row_unit = TILE_ROWS,
         .dense_result = true,
         .accumulate = g->accumulate,
         .bias = g->bias,
         .result = g->out,
-        .operands = g,
-        .pack = gemm_pack,
-        .sweep = g->a.column_step == 1 ? gemm_sweep_rows : gemm_sweep_columns,
+        .operands = &job,
     };
-    run_product(&product, g->scratch, g->threads);
+    choose_sweep(g, &p);
+    /* The scratch was sized for the product as it was given. */
+    struct product_layout layout = product_layout(given->m, given->n, g->k, g->threads, true);
+    if (!run_laid_out(&p, layout, g->scratch) && follower.body)
+        follower.body(follower.arguments, 0, g->m * g->n);
 }
+
+static void gemm(const void *arguments) { gemm_followed(arguments, (struct follower){0}); }

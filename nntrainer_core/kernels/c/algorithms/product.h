@@ -3,28 +3,38 @@
  * The GEMM and all three convolutions are such products. They differ only in where B comes from
  * (`pack`) and how rows of A and of the result are found (`sweep`). */
 
+#include <stdatomic.h>
+
 _Static_assert(BLOCK_FLOATS >= MAX_DEPTH * PANEL_WIDTH, "a block must hold at least one panel");
 
 struct product {
     size_t m, n, k;
     size_t depth;      /* Rows of B in a block: at most MAX_DEPTH, or STRIP_DEPTH with a strip. */
+    size_t width;      /* Its columns, or 0 for as many as can be packed. */
     size_t row_unit;   /* Tasks share out rows in multiples of this. */
     bool dense_result; /* The result is one m x n matrix, and `sweep` is given a strip. */
     bool accumulate;
     const float *bias;
     float *result;
     const void *operands;
-    void (*pack)(const void *operands, const struct block *block);
+    void (*pack)(const void *operands, const struct block *block); /* NULL to read B in place. */
     void (*sweep)(const void *operands, const struct block *block, struct range rows, float *strip);
 };
 
-/* Tasks share nothing but their inputs, so there is no barrier inside a product. */
+/* Tasks share nothing but their inputs, so there is no barrier inside a product.
+ *
+ * A task's part of the result is a list of pieces. Whoever is done with its own takes those that
+ * others have not begun, so a slow core holds nobody up. A piece has the same bits whoever runs it. */
 struct grid {
     const struct product *product;
     struct product_layout layout;
     size_t m_parts, n_parts, k_parts;
     float *scratch;
+    struct counter { _Alignas(LINE_BYTES) atomic_size_t value; } *begun; /* Pieces, by task. */
 };
+
+/* Each piece packs its own blocks, which costs about 1% at this height. */
+enum { PIECE_ROWS = 2048 };
 
 /* The size of the fewest equal parts of `count` that are at most `limit`, a multiple of `unit`. */
 static size_t even_part(size_t count, size_t limit, size_t unit) {
@@ -35,34 +45,53 @@ static float *partial_result(const struct grid *grid, size_t task) {
     return grid->scratch + (task + 1) * task_floats(&grid->layout) - grid->layout.partial_floats;
 }
 
-static void product_task(const void *context, size_t index, size_t tasks) {
-    (void)tasks;
-    const struct grid *grid = context;
+/* Runs what is left of the pieces of task `owner`, in the scratch of task `runner`. */
+static void run_pieces(const struct grid *grid, size_t owner, size_t runner) {
     const struct product *p = grid->product;
-    size_t k_part = index / grid->n_parts / grid->m_parts;
-    struct range columns = share(p->n, PANEL_WIDTH, index % grid->n_parts, grid->n_parts);
-    struct range rows = share(p->m, p->row_unit, index / grid->n_parts % grid->m_parts,
+    size_t k_part = owner / grid->n_parts / grid->m_parts;
+    struct range columns = share(p->n, PANEL_WIDTH, owner % grid->n_parts, grid->n_parts);
+    struct range rows = share(p->m, p->row_unit, owner / grid->n_parts % grid->m_parts,
                               grid->m_parts);
     struct range inner = share(p->k, 1, k_part, grid->k_parts);
-
-    struct block block = {.packed = grid->scratch + index * task_floats(&grid->layout),
-                          .result = k_part ? partial_result(grid, index) : p->result};
-    size_t widest = BLOCK_FLOATS / p->depth / PANEL_WIDTH * PANEL_WIDTH;
+    size_t widest = p->width ? p->width : BLOCK_FLOATS / p->depth / PANEL_WIDTH * PANEL_WIDTH;
     size_t width = even_part(columns.end - columns.begin, widest, PANEL_WIDTH);
-    for (block.column = columns.begin; block.column < columns.end; block.column += width) {
+    size_t height = even_part(rows.end - rows.begin, PIECE_ROWS, p->row_unit);
+    size_t across = divide_up(columns.end - columns.begin, width);
+    size_t pieces = across * divide_up(rows.end - rows.begin, height);
+
+    struct block next, block = {.packed = grid->scratch + runner * task_floats(&grid->layout),
+                                .result = k_part ? partial_result(grid, owner) : p->result};
+    for (size_t piece; (piece = grid->begun[owner].value++) < pieces;) {
+        size_t row = rows.begin + piece / across * height;
+        block.column = columns.begin + piece % across * width;
         block.width = smaller(width, columns.end - block.column);
         block.bias = k_part ? NULL : p->bias;
         block.accumulate = !k_part && p->accumulate;
         block.first = inner.begin;
         do { /* Even with k = 0 the result must be written. */
             block.depth = smaller(p->depth, inner.end - block.first);
-            if (block.depth) p->pack(p->operands, &block);
-            p->sweep(p->operands, &block, rows, block.packed + grid->layout.block_floats);
+            bool last = block.first + block.depth == inner.end;
+            next.first = last ? inner.begin : block.first + block.depth;
+            next.depth = smaller(p->depth, inner.end - next.first);
+            next.column = last ? block.column + block.width : block.column;
+            next.width = smaller(width, columns.end - next.column);
+            block.next = next.width ? &next : NULL;
+            block.completes = last && grid->k_parts == 1;
+            if (block.depth && p->pack) p->pack(p->operands, &block);
+            p->sweep(p->operands, &block, (struct range){row, smaller(row + height, rows.end)},
+                     block.packed + grid->layout.block_floats);
             block.bias = NULL;
             block.accumulate = true;
             block.first += block.depth;
         } while (block.first < inner.end);
     }
+}
+
+static void product_task(const void *context, size_t index, size_t tasks) {
+    /* A few neighbours are enough to even things out, and asking all would be quadratic. */
+    enum { MOST_OWNERS = 4 };
+    for (size_t i = 0; i < smaller(tasks, MOST_OWNERS); i++)
+        run_pieces(context, (index + i) % tasks, index);
 }
 
 /* Picks the cut whose largest task is shortest. Besides its multiply-adds a task pays for packing
@@ -93,16 +122,24 @@ static void choose_cut(struct grid *grid) {
     }
 }
 
-static void run_product(const struct product *p, void *scratch, size_t threads) {
-    if (p->m == 0 || p->n == 0) return;
-    struct grid grid = {.product = p,
-                        .layout = product_layout(p->m, p->n, p->k, threads, p->dense_result),
-                        .scratch = line_aligned(scratch)};
+/* Returns false if the result is a sum over tasks, so that no block was one that `completes`. */
+static bool run_laid_out(const struct product *p, struct product_layout layout, void *scratch) {
+    if (p->m == 0 || p->n == 0) return true;
+    struct counter begun[NNK_MAX_THREADS];
+    struct grid grid = {.product = p, .layout = layout, .scratch = line_aligned(scratch),
+                        .begun = begun};
     choose_cut(&grid);
-    nnk_parallel(product_task, &grid, grid.m_parts * grid.n_parts * grid.k_parts);
+    size_t tasks = grid.m_parts * grid.n_parts * grid.k_parts;
+    for (size_t i = 0; i < tasks; i++) atomic_init(&begun[i].value, 0);
+    nnk_parallel(product_task, &grid, tasks);
     for (size_t part = 1; part < grid.k_parts; part++) {
         struct nnk_elementwise sum = {.x = partial_result(&grid, part), .y = p->result,
                                       .out = p->result, .alpha = 1, .beta = 1};
         combine_range(&sum, 0, p->m * p->n);
     }
+    return grid.k_parts == 1;
+}
+
+static void run_product(const struct product *p, void *scratch, size_t threads) {
+    run_laid_out(p, product_layout(p->m, p->n, p->k, threads, p->dense_result), scratch);
 }

@@ -16,6 +16,8 @@ struct block {
     float *result;     /* Column 0 of the result's row 0. */
     const float *bias; /* One value for each column of the whole result, or NULL. */
     bool accumulate;   /* If not, the result is never read: a reused buffer may hold NaN. */
+    bool completes;    /* Nothing is added to these columns of the result afterwards. */
+    const struct block *next; /* The rows and columns that will probably come next, or NULL. */
 };
 
 /* Rows [first, first + depth) of a block meet a[i][0], a[i][step], ... for each row i of a tile. */
