@@ -1,10 +1,16 @@
 """Speed of single kernels on two threads, at shapes from the benchmark models.
 
-Each case records its rate, from its fastest round, in `extra_info`. Convolutions are counted as if
-no padding were skipped.
+Each case records its rate, from its fastest round, and the measured ceiling in `extra_info`.
+Convolutions are counted as if no padding were skipped.
 """
 
+import functools
+import json
 import math
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,12 +29,26 @@ def normal(*shape):
     return array
 
 
+@functools.cache
+def ceilings():
+    """What bench/peak.c measures on one core, times the threads. Nothing without a compiler."""
+    if not shutil.which("cc"):
+        return {}
+    source = Path(__file__).parents[2] / "bench" / "peak.c"
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-O2", "-march=native", "-ffp-contract=fast"]
+        subprocess.run(["cc", *flags, source, "-o", f"{folder}/peak"], check=True)
+        peak = json.loads(subprocess.check_output([f"{folder}/peak"]))
+    return {"GFLOP/s": THREADS * peak["gflops_per_core"], "GB/s": THREADS * peak["gb_per_core"]}
+
+
 def measure(benchmark, unit, amount, function, *arguments):
     benchmark.pedantic(function, arguments, {"threads": THREADS}, rounds=10, warmup_rounds=1)
     if benchmark.stats:
         rate = amount / benchmark.stats["min"] / 1e9
         benchmark.extra_info[unit] = rate
-        print(f"{benchmark.name}: {rate:.0f} {unit}")
+        benchmark.extra_info["ceiling"] = ceiling = ceilings().get(unit, math.nan)
+        print(f"{benchmark.name}: {rate:.0f} {unit}, {rate / ceiling:.0%} of {ceiling:.0f}")
 
 
 @pytest.mark.parametrize("layout", ["NN", "NT", "TN"])
@@ -40,6 +60,16 @@ def test_gemm(benchmark, sizes, layout):
     a, b, out = {"NN": (x, w, y), "NT": (y, w.T, x), "TN": (x.T, y, w)}[layout]
     scratch = np.empty(kernels.gemm_scratch_bytes(*out.shape, len(b), THREADS), np.uint8)
     measure(benchmark, "GFLOP/s", 2 * math.prod(sizes), kernels.gemm, a, b, out, scratch)
+
+
+@pytest.mark.parametrize("layout", ["NN", "NT", "TN"])
+@pytest.mark.parametrize("batch", [1, 5])
+def test_skinny_gemm(benchmark, batch, layout):
+    """The same products for a few samples, which pass over the weight or its gradient once."""
+    x, w, y = normal(batch, 3072), normal(3072, 2048), normal(batch, 2048)
+    a, b, out = {"NN": (x, w, y), "NT": (y, w.T, x), "TN": (x.T, y, w)}[layout]
+    scratch = np.empty(kernels.gemm_scratch_bytes(*out.shape, len(b), THREADS), np.uint8)
+    measure(benchmark, "GB/s", w.nbytes, kernels.gemm, a, b, out, scratch)
 
 
 SAME = Window((3, 3), padding=(1, 1, 1, 1))

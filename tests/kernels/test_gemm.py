@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from nntrainer_core import kernels
+from nntrainer_core import Error, kernels
 from tests.kernels.harness import EDGES, THREADS, assert_close, exact
 
 # Sums of up to a few thousand float32 products, against the largest result.
@@ -69,6 +69,90 @@ def test_each_way_of_sharing_among_threads(bench, layout, m, n, k, extras):
 @pytest.mark.parametrize(("m", "n", "k"), [(13, 21, 10), (1, 9, 4), (9, 1, 4), (5, 6, 1)])
 def test_strided_views(bench, layout, m, n, k):
     check(bench, m, n, k, layout, gap=3, threads=[1])
+
+
+@layouts
+def test_edges_of_the_skinny_products(bench, layout):
+    """Either side of each rule that picks an algorithm, and of those algorithms' own blocks."""
+    for m, n in itertools.product(range(1, 8), (1, 3, 4, 5, 49, 100)):
+        check(bench, m, n, 37, layout, extras=(m + n) % 2, threads=[1])
+    for m, k in (18, 31), (19, 8), (19, 9), (6, 32), (36, 300), (37, 300), (2, 4097), (3, 0):
+        check(bench, m, 21, k, layout, extras=True, threads=[1])
+    for m, n, k in (1, 4100, 17), (3, 2050, 33), (40, 1, 33), (300, 1, 1100):
+        check(bench, m, n, k, layout, gap=1, threads=[1, 3])
+        check(bench, m, n, k, layout, extras=True, threads=[1, 3])
+
+
+@layouts
+def test_operands_large_enough_to_be_fetched_ahead(bench, layout):
+    check(bench, 41, 470, 290, layout, threads=[1, 2])
+    check(bench, 4200, 17, 33, layout, threads=[1, 2])
+
+
+@pytest.mark.parametrize("threads", [4, 8, kernels.MAX_THREADS])
+def test_many_threads(bench, threads):
+    for m, n, k, layout in (300, 330, 200, "TN"), (2, 1500, 1100, "NT"), (20, 20, 17_000, "NN"):
+        check(bench, m, n, k, layout, threads=[threads])
+
+
+def test_a_row_repeated_by_a_stride_of_zero(bench, isa):
+    a, row, out = bench.normal(3, 40), bench.normal(9), bench.output(3, 9)
+    b = np.broadcast_to(row, (40, 9))
+    kernels.gemm(a, b, out, bench.scratch(kernels.gemm_scratch_bytes(3, 9, 40, 1)))
+    assert_close(out, exact(a) @ exact(b), TOLERANCE)
+
+
+# Packed in several blocks, streamed or by dots, turned to a row, summed over tasks, and empty.
+SHAPES = [(25, 300, 300), (5, 70, 40), (50, 1, 40), (20, 22, 3001), (4, 5, 0), (0, 5, 4)]
+
+
+@pytest.mark.parametrize("layout", ["NN", "NT"])
+@pytest.mark.parametrize(("m", "n", "k"), SHAPES)
+def test_an_activation_or_its_slope_follows_the_product_once(bench, layout, m, n, k):
+    a, b = matrix(bench, m, k, False), matrix(bench, k, n, layout == "NT")
+    bias, at = bench.input(bench.rng.standard_normal(n) - k / 4), bench.normal(m, n)
+
+    def run(threads):
+        scratch = bench.scratch(kernels.gemm_scratch_bytes(m, n, k, threads))
+        y, dx = bench.output(m, n), bench.output(m, n)
+        kernels.gemm(a, b, y, scratch, bias=bias, activation="leaky_relu", threads=threads)
+        kernels.gemm(a, b, dx, scratch, activation="tanh", slope_at=at, threads=threads)
+        # Scaled back, so that a slope that was applied twice would show.
+        return np.where(y < 0, 100 * y, y) + np.float32(k / 4), dx
+
+    product = exact(a) @ exact(b)
+    expected = product + bias + k / 4, product * (1 - exact(at) ** 2)
+    bench.compare(run, *expected, tolerance=TOLERANCE, threads=[1, 3])
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [*SHAPES, (20, 451, 301), (200, 19, 7001), (0, 451, 301)])
+def test_the_sums_of_b_come_with_the_product(bench, m, n, k):
+    a, b = matrix(bench, m, k, True), matrix(bench, k, n, False)
+
+    def run(threads):
+        scratch = bench.scratch(kernels.gemm_scratch_bytes(m, n, k, threads))
+        out, sums = bench.output(m, n), bench.output(n)
+        kernels.gemm(a, b, out, scratch, b_sums=sums, threads=threads)
+        return out, sums
+
+    bench.compare(run, exact(a) @ exact(b), exact(b).sum(0), tolerance=TOLERANCE, threads=[1, 3])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (lambda out: {"slope_at": out.copy()}, "slope_at needs an activation"),
+        (lambda out: {"activation": "relu", "slope_at": out}, "out overlaps slope_at"),
+        (lambda out: {"activation": "relu", "slope_at": out[:1].copy()}, "slope_at has shape"),
+        (lambda out: {"activation": "softmax"}, "no activation 'softmax'"),
+        (lambda out: {"b_sums": out[0]}, "b_sums overlaps out"),
+        (lambda out: {"b_sums": out.copy()}, "b_sums has shape"),
+    ],
+)
+def test_bad_extras_are_refused(bench, options, message):
+    a, out = bench.normal(3, 3), bench.output(3, 3)
+    with pytest.raises(Error, match=message):
+        kernels.gemm(a, a, out, bench.scratch(2**16), **options(out))
 
 
 def test_bias_without_accumulating_does_not_read_the_output(bench, isa):

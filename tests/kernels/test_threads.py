@@ -48,6 +48,20 @@ def test_concurrent_callers_get_the_bits_that_they_would_get_alone(bench):
         assert list(callers.map(lambda job: reductions(*job), jobs * 25)) == alone * 25
 
 
+def test_a_product_has_the_same_bits_whoever_takes_its_pieces(bench):
+    """A caller that finds the pool busy takes the other tasks' pieces before it starts those."""
+    a, b = bench.normal(50, 300), bench.normal(300, 1300)
+
+    def product(_):
+        out = np.ones((50, 1300), np.float32)
+        scratch = np.empty(kernels.gemm_scratch_bytes(50, 1300, 300, 3), np.uint8)
+        kernels.gemm(a, b, out, scratch, accumulate=True, threads=3)
+        return out.tobytes()
+
+    with ThreadPoolExecutor(3) as callers:
+        assert set(callers.map(product, range(30))) == {product(0)}
+
+
 def test_no_task_is_lost_or_run_twice():
     ones, total = np.ones(LONG, np.float32), np.zeros(LONG, np.float32)
     for call in range(3000):
@@ -120,3 +134,18 @@ def test_denormals_are_flushed_on_every_thread_but_not_for_the_caller(isa):
     kernels.scale(tiny, 1e-10, out := np.ones_like(tiny), threads=3)
     assert not out.view(np.uint32).any()
     assert (tiny * np.float32(1e-10)).view(np.uint32).all()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="uses x86's number for the mode")
+def test_the_callers_rounding_mode_is_kept_and_changes_no_result():
+    code = """
+import ctypes, ctypes.util
+libm, upward = ctypes.CDLL(ctypes.util.find_library("m")), 0x800
+x = np.linspace(1, 2, 10**5, dtype=np.float32)
+nearest, out = x * np.float32(0.3), np.empty_like(x)
+factor = float(np.float32(0.3))
+libm.fesetround(upward)
+kernels.scale(x, factor, out, threads=3)
+print((out == nearest).all(), (x * np.float32(factor) > nearest).any())
+"""
+    assert run_python(code) == "True True"

@@ -61,6 +61,12 @@ const char *nnk_argument_type(const char *kernel) {
     return index < KERNEL_COUNT ? kernels[index].argument_type : NULL;
 }
 
+const nnk_kernel *nnk_table_of_gemm(nnk_kernel kernel) {
+    for (size_t i = 0; i < ISA_COUNT; i++)
+        if (isas[i].table[NNK_INDEX_gemm] == kernel) return isas[i].table;
+    return NULL;
+}
+
 void nnk_run(nnk_kernel kernel, const void *arguments) {
     uint64_t saved = nnk_float_state_enter();
     kernel(arguments);

@@ -84,6 +84,17 @@
 
 #define NNK_TABLE_ENTRY(kernel, arguments) kernel,
 
+#define NNK_INDEX(kernel, arguments) NNK_INDEX_##kernel,
+enum { NNK_KERNELS(NNK_INDEX) };
+
+/* The table of kernels whose gemm this is, or NULL if it is another kernel. */
+const nnk_kernel *nnk_table_of_gemm(nnk_kernel kernel);
+
+/* If the first call is a gemm and the second updates a weight with its result, runs them as one,
+ * with the same bits, and returns true. Otherwise it runs nothing. */
+bool nnk_run_joined(nnk_kernel first, const void *first_arguments, nnk_kernel second,
+                    const void *second_arguments);
+
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 32")

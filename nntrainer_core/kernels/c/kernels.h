@@ -76,7 +76,8 @@ struct nnk_matrix {
     size_t row_step, column_step;
 };
 
-/* out[m,n] = a[m,k] b[k,n], plus bias[n] unless it is NULL, plus out if accumulating. */
+/* out[m,n] = a[m,k] b[k,n], plus bias[n] unless it is NULL, plus out if accumulating.
+ * b_sums[n], unless it is NULL, gets the sums of b's columns; b is then contiguous. */
 struct nnk_gemm {
     size_t threads, m, n, k;
     struct nnk_matrix a, b;
@@ -84,6 +85,7 @@ struct nnk_gemm {
     float *out;
     int accumulate;
     void *scratch;
+    float *b_sums;
 };
 
 /* `count` products like the first, of dense matrices that follow each other in memory. */
@@ -301,6 +303,7 @@ enum nnk_follower { NNK_ACTIVATE, NNK_CHAIN, NNK_COMBINE, NNK_MOMENTUM, NNK_ADAM
  * over all of its result, a piece at a time while that is in cache. The bits are those of the two
  * calls. What the second writes may not overlap a or b. */
 struct nnk_gemm_then {
+    size_t threads; /* Unused: the product has its own. */
     struct nnk_gemm product;
     enum nnk_follower follower;
     struct nnk_activation activation;

@@ -1,4 +1,5 @@
-from typing import Literal
+import copy
+from typing import Literal, Self
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -51,6 +52,14 @@ class Activation(ElementwiseLayer):
         for name in ("none", "relu", "tanh", "softmax", "gelu")
     )
 
+    _applied = False
+
+    def already_applied(self) -> Self:
+        """A copy for an input that has been through the function: only the derivative is left."""
+        rest = copy.copy(self)
+        rest._applied = True
+        return rest
+
     def finalize(self, ctx: nn.InitContext) -> None:
         self._function = self.activation if self.activation in kernels.ELEMENTWISE else None
         super().finalize(ctx)
@@ -58,7 +67,9 @@ class Activation(ElementwiseLayer):
             ctx.declare(layout="nchw", view=False, derivative_reads=["output"])
 
     def forward(self, ctx: nn.RunContext) -> None:
-        if self.activation == "softmax":
+        if self._applied:
+            kernels.copy(ctx.input, ctx.output, threads=ctx.threads)  # nothing to do if in place
+        elif self.activation == "softmax":
             kernels.softmax_forward(ctx.input, ctx.output, threads=ctx.threads)
         else:
             super().forward(ctx)

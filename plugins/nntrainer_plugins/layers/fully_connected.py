@@ -1,11 +1,10 @@
+import copy
+from typing import Self
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.low_rank import LowRank
 from nntrainer_plugins.layers.weighted import WeightedLayer
-
-# A part of the gradient stays in the cache until its update, and is still worth packing dy for.
-_PART_FLOATS = 2**18
-_FEWEST_ROWS = 96
 
 
 class FullyConnected(WeightedLayer):
@@ -30,6 +29,21 @@ class FullyConnected(WeightedLayer):
         nn.Example(unit=3, lora_rank=5, lora_alpha=2, input_shape="2:3:4"),
     )
 
+    _output_function: str | None = None
+    _input_function: str | None = None
+
+    def applying(self, function: str) -> Self:
+        """A copy whose output has been through an activation. Its derivatives ignore that."""
+        fused = copy.copy(self)
+        fused._output_function = function
+        return fused
+
+    def differentiating(self, function: str) -> Self:
+        """A copy that takes its derivative back through the activation that made its input."""
+        fused = copy.copy(self)
+        fused._input_function = function
+        return fused
+
     def validate(self) -> None:
         if self.lora_alpha and not self.lora_rank:
             raise nn.Error(f"found {self.lora_alpha}, but it needs lora_rank", key="lora_alpha")
@@ -42,7 +56,10 @@ class FullyConnected(WeightedLayer):
         ctx.declare(
             gradient_reads=["input"], derivative_reads=["weights"], independent_samples=True
         )
-        ctx.declare(gradient_parts={"weight": max(_FEWEST_ROWS, _PART_FLOATS // self.unit)})
+        if self._input_function:
+            ctx.declare(derivative_reads=["input", "weights"])
+        rows = shape.batch * shape.channel * shape.height
+        ctx.declare(gradient_parts={"weight": _part_rows(rows, self.unit)})
         self._lora = None
         if rank := self.lora_rank:
             self.request_weight(ctx, "loraA", (shape.width, rank), init="zeros")
@@ -51,7 +68,6 @@ class FullyConnected(WeightedLayer):
             self._lora.request_tensors(ctx)
             ctx.declare(gradient_reads=["input", "weights"])
 
-        rows = shape.batch * shape.channel * shape.height
         width, unit = max(shape.width, rank or 0), max(self.unit, rank or 0)
         ctx.request_scratch(kernels.gemm_scratch_bytes(rows, unit, width, ctx.threads), "forward")
         ctx.request_scratch(kernels.gemm_scratch_bytes(width, unit, rows, ctx.threads), "gradient")
@@ -65,7 +81,8 @@ class FullyConnected(WeightedLayer):
 
     def forward(self, ctx: nn.RunContext) -> None:
         x, y, bias = _rows(ctx.input), _rows(ctx.output), ctx.weights.get("bias")
-        kernels.gemm(x, ctx.weights["weight"], y, ctx.scratch, bias=bias, threads=ctx.threads)
+        weight, function = ctx.weights["weight"], self._output_function
+        kernels.gemm(x, weight, y, ctx.scratch, bias=bias, activation=function, threads=ctx.threads)
         if self._lora:
             self._lora.add_output(ctx, x, y)
 
@@ -73,17 +90,32 @@ class FullyConnected(WeightedLayer):
         x, dy = _rows(ctx.input), _rows(ctx.output_grad)
         if self._lora:
             self._lora.write_gradients(ctx, x, dy)
-        if ctx.grads["weight"] is not None:
+        dweight, dbias = ctx.grads["weight"], ctx.grads.get("bias")
+        if dweight is not None:
             part = x.T[ctx.grad_parts["weight"]]
-            kernels.gemm(part, dy, ctx.grads["weight"], ctx.scratch, threads=ctx.threads)
-        if ctx.grads.get("bias") is not None:
-            kernels.column_sums(dy, ctx.grads["bias"], threads=ctx.threads)
+            kernels.gemm(part, dy, dweight, ctx.scratch, b_sums=dbias, threads=ctx.threads)
+        elif dbias is not None:
+            kernels.column_sums(dy, dbias, threads=ctx.threads)
 
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         dy, dx = _rows(ctx.output_grad), _rows(ctx.input_grad)
-        kernels.gemm(dy, ctx.weights["weight"].T, dx, ctx.scratch, threads=ctx.threads)
+        kernels.gemm(
+            dy,
+            ctx.weights["weight"].T,
+            dx,
+            ctx.scratch,
+            activation=self._input_function,
+            slope_at=_rows(ctx.input) if self._input_function else None,
+            threads=ctx.threads,
+        )
         if self._lora:
             self._lora.add_derivative(ctx, dy, dx)
+
+
+def _part_rows(samples: int, unit: int) -> int:
+    """Each part packs dy again, which takes many rows to repay. A few samples are not packed."""
+    fewest, part_floats = (12, 2**17) if samples <= 8 else (96, 2**19)
+    return max(fewest, part_floats // unit // fewest * fewest)
 
 
 def _rows(batch: nn.Array) -> nn.Array:

@@ -3,6 +3,7 @@
 import nntrainer_core as nn
 from nntrainer_plugins.passes.composites import expand_composites
 from nntrainer_plugins.passes.default_inputs import connect_default_inputs
+from nntrainer_plugins.passes.dense_activations import fuse_dense_activations
 from nntrainer_plugins.passes.inline import realize_activations, realize_flattens
 from nntrainer_plugins.passes.losses import attach_losses
 
@@ -16,4 +17,5 @@ def graph_passes() -> list[nn.Pass]:
         nn.Pass("activation", 300, realize_activations),
         nn.Pass("composites", 400, expand_composites),
         nn.Pass("loss", 500, attach_losses),
+        nn.Pass("dense_activations", 700, fuse_dense_activations),
     ]

@@ -105,9 +105,29 @@ INLINE void plan_lookahead(struct lookahead *ahead, const struct gemm_job *job,
              smaller(TILE_ROWS, rows.end - row), block->width, g->n);
 }
 
+/* Adds the block's columns to their sums, which the first block overwrites. */
+static void sum_packed(const struct block *block, float *sums) {
+    for (size_t column = 0; column < block->width; column += PANEL_WIDTH) {
+        size_t width = panel_width(block, column);
+        for (size_t j = 0; j < width; j += LANES) {
+            const float *from = block->packed + column * block->depth + j;
+            floats even = splat(0), odd = splat(0);
+            for (size_t i = 0; i < block->depth; i += 2) {
+                even += load(from + i * width);
+                if (i + 1 < block->depth) odd += load(from + (i + 1) * width);
+            }
+            float *to = sums + block->column + column + j;
+            size_t left = block->width - column - j;
+            store_up_to(to, block->first ? even + odd + load_up_to(to, left) : even + odd, left);
+        }
+    }
+}
+
 static void sweep_packed(const void *operands, const struct block *block, struct range rows,
                          float *strip) {
     const struct gemm_job *job = operands;
+    if (job->g.b_sums && rows.begin == 0 && block->result == job->g.out)
+        sum_packed(block, job->g.b_sums);
     for (size_t row = rows.begin; row < rows.end; row += TILE_ROWS) {
         struct dense_tile t = tile_at(&job->g, block, row, smaller(TILE_ROWS, rows.end - row));
         t.b = block->packed;
@@ -197,10 +217,14 @@ static void gemm_followed(const struct nnk_gemm *given, struct follower follower
         .operands = &job,
     };
     choose_sweep(g, &p);
+    if (!p.pack || g->m == 0 || g->k * g->n <= CACHED_FLOATS) job.g.b_sums = NULL;
     /* The scratch was sized for the product as it was given. */
     struct product_layout layout = product_layout(given->m, given->n, g->k, g->threads, true);
-    if (!run_laid_out(&p, layout, g->scratch) && follower.body)
-        follower.body(follower.arguments, 0, g->m * g->n);
+    bool completed = run_laid_out(&p, layout, g->scratch);
+    if (given->b_sums && !(g->b_sums && completed))
+        column_sums(&(struct nnk_rows){.threads = g->threads, .rows = g->k, .width = given->n,
+                                       .x = given->b.data, .out = given->b_sums});
+    if (follower.body && !completed) follower.body(follower.arguments, 0, g->m * g->n);
 }
 
 static void gemm(const void *arguments) { gemm_followed(arguments, (struct follower){0}); }

@@ -108,12 +108,13 @@ static void choose_cut(struct grid *grid) {
         return;
     }
     size_t row_units = divide_up(p->m, p->row_unit), panels = divide_up(p->n, PANEL_WIDTH);
+    bool small_b = !p->pack && p->k < p->m; /* Then whole rows of the result stream best. */
     double least = INFINITY;
     for (size_t n_parts = 1; n_parts <= smaller(tasks, panels); n_parts++) {
         size_t m_parts = smaller(tasks / n_parts, row_units);
         double rows = (double)divide_up(row_units, m_parts) * p->row_unit;
         double columns = (double)divide_up(panels, n_parts) * PANEL_WIDTH;
-        double cost = (rows + EDGE) * (columns + EDGE);
+        double cost = (rows + (small_b ? 0 : EDGE)) * (columns + EDGE);
         if (cost < least) {
             least = cost;
             grid->m_parts = m_parts;

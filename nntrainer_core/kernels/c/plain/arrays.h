@@ -82,4 +82,9 @@ static void gemm(const void *arguments) {
             g->out[i * g->n + j] = (float)sum;
         }
     }
+    for (size_t j = 0; g->b_sums && j < g->n; j++) {
+        double sum = 0;
+        for (size_t k = 0; k < g->k; k++) sum += element(&g->b, k, j);
+        g->b_sums[j] = (float)sum;
+    }
 }
