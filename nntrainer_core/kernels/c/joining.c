@@ -9,7 +9,8 @@ static bool overlaps(const float *array, size_t count, const struct nnk_matrix *
     if (!array || rows == 0 || columns == 0) return false;
     const float *last = matrix->data + (rows - 1) * matrix->row_step +
                         (columns - 1) * matrix->column_step;
-    return (uintptr_t)array <= (uintptr_t)last && (uintptr_t)matrix->data < (uintptr_t)(array + count);
+    return (uintptr_t)array <= (uintptr_t)last &&
+           (uintptr_t)matrix->data < (uintptr_t)(array + count);
 }
 
 /* Whether the product has no other use for an array of the update, which is shaped like its result.
@@ -17,7 +18,8 @@ static bool overlaps(const float *array, size_t count, const struct nnk_matrix *
 static bool is_apart(const struct nnk_gemm *g, const float *array) {
     size_t count = g->m * g->n;
     size_t scratch_floats = nnk_gemm_scratch_bytes(g->m, g->n, g->k, g->threads) / sizeof(float);
-    return !overlaps(array, count, &g->a, g->m, g->k) && !overlaps(array, count, &g->b, g->k, g->n) &&
+    return !overlaps(array, count, &g->a, g->m, g->k) &&
+           !overlaps(array, count, &g->b, g->k, g->n) &&
            !overlaps(array, count, &(struct nnk_matrix){g->out, g->n, 1}, g->m, g->n) &&
            !overlaps(array, count, &(struct nnk_matrix){g->scratch, 0, 1}, 1, scratch_floats);
 }

@@ -3,7 +3,7 @@
  * Arithmetic and memory then work at once. Asking for all the lines together would not do: the
  * processor follows only some twenty misses, and stalls on the next. */
 
-enum { MAX_REGIONS = 5, TURN_LINES = 6 };
+enum { MAX_REGIONS = 5, TURN_LINES = 3 };
 
 /* `rows` runs of `bytes`, which start `pitch` bytes apart. */
 struct region {
@@ -34,7 +34,7 @@ INLINE void want(struct lookahead *ahead, const float *start, size_t rows, size_
 
 /* Spreads the turns over a tile of `panels` panels, each `depth` steps of the micro-kernel. */
 INLINE void pace(struct lookahead *ahead, size_t panels, size_t depth) {
-    enum { FEWEST_STEPS = 16 };
+    enum { FEWEST_STEPS = 8 };
     if (ahead->count == 0) return;
     ahead->steps = larger(FEWEST_STEPS, divide_up(depth, divide_up(ahead->turns, panels)));
 }

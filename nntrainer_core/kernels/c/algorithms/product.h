@@ -17,14 +17,15 @@ struct product {
     const float *bias;
     float *result;
     const void *operands;
-    void (*pack)(const void *operands, const struct block *block); /* NULL to read B in place. */
+    void (*pack)(const void *operands, const struct block *block); /* Or NULL for none. */
     void (*sweep)(const void *operands, const struct block *block, struct range rows, float *strip);
 };
 
 /* Tasks share nothing but their inputs, so there is no barrier inside a product.
  *
  * A task's part of the result is a list of pieces. Whoever is done with its own takes those that
- * others have not begun, so a slow core holds nobody up. A piece has the same bits whoever runs it. */
+ * others have not begun, so a slow core holds nobody up. Whoever runs a piece, its bits are the
+ * same. */
 struct grid {
     const struct product *product;
     struct product_layout layout;

@@ -1,4 +1,4 @@
-/* The micro-kernel of every matrix product, and the packing of its right-hand operand.
+/* The micro-kernel for rows that lie anywhere, and the packing of a right-hand operand.
  *
  * B is packed a block at a time and stays in the second-level cache. A is read through one pointer
  * a row, so a row may as well be a patch of an image. A tile of rows meets every panel of the block
