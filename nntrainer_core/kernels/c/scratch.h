@@ -25,7 +25,8 @@ struct product_layout {
 static inline struct product_layout product_layout(size_t m, size_t n, size_t k, size_t threads,
                                                    bool dense_result) {
     size_t width = round_up(smaller(n, BLOCK_FLOATS), MAX_LANES);
-    double work = (double)larger(m, STREAMING_ROWS) * round_up(n, 8) * ((double)k + 8) / MULTIPLY_ADDS_PER_FLOAT;
+    double rows = (double)larger(m, STREAMING_ROWS);
+    double work = rows * round_up(n, 8) * ((double)k + 8) / MULTIPLY_ADDS_PER_FLOAT;
     struct product_layout layout = {
         .tasks = task_count(work, threads),
         .block_floats = smaller(BLOCK_FLOATS, width * smaller(k, MAX_DEPTH)),
