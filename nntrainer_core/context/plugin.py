@@ -1,8 +1,7 @@
 """What every kind of plugin shares."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from nntrainer_core.context.example import Example
@@ -96,6 +95,18 @@ class Plugin(Configurable):
     examples: ClassVar[Sequence[Example]] = ()  # the cases that `nntrainer check` runs
 
 
+class Computing(Plugin):
+    """What layers and optimizers share."""
+
+    # True if its steps do nothing but call `nn.kernels`, the same ones each time, so that they may
+    # be recorded once and replayed from C. A subclass may add to them, so it must say so again.
+    replayable: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.replayable = vars(cls).get("replayable", False)
+
+
 def place_of(described: Configurable) -> Place | None:
     """Where an object was described, if it is part of a model."""
     return described._place
@@ -120,22 +131,30 @@ def misspelt_methods(cls: type) -> dict[str, str]:
     return found
 
 
-@contextmanager
-def calling(plugin: Configurable | type[Plugin], method: str | None) -> Iterator[None]:
+class calling:
     """Turn whatever a plugin's method raises into an `Error` that names its place."""
-    cls = plugin if isinstance(plugin, type) else type(plugin)
-    with located(None if isinstance(plugin, type) else place_of(plugin)):
-        try:
-            try:
-                yield
-            except Error:
-                raise
-            except Exception as error:
-                raise PluginError(f"raised {type(error).__name__}: {error}") from error
-        except PluginError as error:
-            if error.plugin_class is None:
-                error.plugin_class = cls
-                error.cause = f"{'.'.join(filter(None, [cls.__name__, method]))} {error.cause}"
-                for name, meant in misspelt_methods(cls).items():
-                    error.cause = f"{error.cause.rstrip('.')}. Should its {name} be {meant}?"
-            raise
+
+    __slots__ = ("_method", "_plugin")
+
+    def __init__(self, plugin: Configurable | type[Plugin], method: str | None) -> None:
+        self._plugin, self._method = plugin, method
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
+        if not isinstance(raised, Exception):
+            return
+        plugin, error = self._plugin, raised
+        cls = plugin if isinstance(plugin, type) else type(plugin)
+        if not isinstance(error, Error):
+            error = PluginError(f"raised {type(raised).__name__}: {raised}")
+        if error.place is None and not isinstance(plugin, type):
+            error.place = place_of(plugin)
+        if isinstance(error, PluginError) and error.plugin_class is None:
+            error.plugin_class = cls
+            error.cause = f"{'.'.join(filter(None, [cls.__name__, self._method]))} {error.cause}"
+            for name, meant in misspelt_methods(cls).items():
+                error.cause = f"{error.cause.rstrip('.')}. Should its {name} be {meant}?"
+        if error is not raised:
+            raise error from raised

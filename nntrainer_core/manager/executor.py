@@ -1,21 +1,22 @@
 """Run a schedule inside an arena."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from nntrainer_core import kernels
-from nntrainer_core.context import Array, Clock, Plugin, calling, first_not_finite
-from nntrainer_core.errors import Error, PluginError
+from nntrainer_core.context import Array, Clock, Layer, Optimizer, first_not_finite
+from nntrainer_core.errors import Error
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.contexts import METHODS, Binding
+from nntrainer_core.manager.operations import REPLAYABLE, bind_check, bind_operation
 from nntrainer_core.manager.plan import Plan
-from nntrainer_core.manager.row_updates import RowUpdate, check_rows, densify
-from nntrainer_core.manager.schedule import Mode, Step, numbered
+from nntrainer_core.manager.replay import Replayer, Task
+from nntrainer_core.manager.row_updates import RowUpdate, check_rows
+from nntrainer_core.manager.schedule import GATE, GRAD_GATE, Mode, Step, numbered
 from nntrainer_core.tensor import Tensor
 
 
@@ -71,12 +72,15 @@ class Program:
         self.labels = self._arrays(steps[0].writes, "label")
         self.outputs = self._arrays(steps[-1].reads if mode != "train" else {}, "output")
         self._loss = [math.nan]  # a cell, so that no bound step refers back to the program
-        self._calls = [
-            (index, self._bind(step))
+        self._gates: dict[Tensor, Array] = {}
+        self._tasks = [
+            task
             for index, step in enumerate(steps)
             if index not in route.lifetimes.skipped and self._binding.samples_of(step)
+            for task in self._tasks_of(index, step)
         ]
-        changes = (i for i, step in enumerate(steps) if step.operation in ("commit", "update"))
+        self._replayer = Replayer(self._tasks)
+        changes = (i for i, step in enumerate(steps) if step.changes_model)
         self._first_change = next(changes, len(steps))
         self.stopped_between_updates = False
 
@@ -86,22 +90,23 @@ class Program:
         return self._loss[0]
 
     def run(self, watcher: Watcher | None = None) -> None:
-        index, steps, binding = 0, self._route.schedule.steps, self._binding
+        """A watcher or a profiler gets each step by itself. Otherwise runs of them are replayed."""
         try:
-            for index, call in self._calls:
-                if watcher is None:
-                    self._run_step(index, call)
-                else:
-                    view = StepView(index, steps[index], binding.mode, self.samples, binding.arena)
-                    watcher(view, partial(self._run_step, index, call))
+            if watcher is None and self._binding.clock.profiler is None:
+                self._replayer.run()
+            else:
+                self._run_each(watcher)
         except BaseException as error:
-            self.stopped_between_updates = index >= self._first_change
+            self.stopped_between_updates = self._replayer.reached >= self._first_change
             if self.stopped_between_updates and isinstance(error, Error):
                 error.cause = (
                     f"{error.cause.rstrip('.')}. The model now holds half a step, and cannot be "
                     "saved until weights are loaded into it."
                 )
             raise
+        # A training step is over only once its caller has counted it.
+        if (profiler := self._binding.clock.profiler) and self.outputs:
+            profiler.report()
 
     def rehearse(self, fault: str) -> None:
         """Refuse the batch if it would make a gradient NaN or infinite, and change nothing.
@@ -109,20 +114,21 @@ class Program:
         An infinite input may be a harmless mask, or a tanh may hide it from the loss though not
         from the gradients. Updates come early, so only a step without them can tell in time.
         """
-        steps, data = self._route.schedule.steps, [*self.inputs, *self.labels]
+        data = [*self.inputs, *self.labels]
         saved = [array.copy() for array in data]  # the step reuses their bytes
-        for index, call in self._calls:
-            step = steps[index]
-            if step.operation == "update":
+        for task in (task for task in self._tasks if task.when):  # as if every gate were open
+            step = task.step
+            if step.operation in ("update", "accumulate"):
                 if first_not_finite(self._arrays(step.reads, "grad")[0]) is not None:
+                    weight = step.reads["grad", 0].name.rpartition(":grad")[0]
                     raise Error(
-                        f"{fault}, which makes the gradient of '{step.reads['weight', 0].name}' "
+                        f"{fault}, which makes the gradient of '{weight}' "
                         "not finite, so the step was stopped and changed nothing"
                     )
-            elif step.operation != "commit":
+            elif not step.changes_model:
                 try:
                     with np.errstate(all="ignore"):
-                        self._run_step(index, call)
+                        task.run()
                 except Error as error:
                     if step.operation == "check":
                         error.cause = f"{fault}, and {error.cause}"
@@ -130,22 +136,33 @@ class Program:
         for array, values in zip(data, saved, strict=True):
             array[...] = values
 
-    def _run_step(self, index: int, call: Callable[[], Any]) -> None:
-        try:
-            returned = call()
-            if returned is not None and not np.may_share_memory(
-                returned, self._binding.arena.bytes
-            ):
-                raise PluginError("returned its result, but must write it, as in ctx.output = y")
-        except Exception:
-            step = self._route.schedule.steps[index]
-            if step.operation not in METHODS:
-                raise
-            # Entered only now, to keep its cost out of the steps that succeed.
-            with calling(self._plugin(step), METHODS[step.operation]):
-                raise
+    def _run_each(self, watcher: Watcher | None) -> None:
+        binding, profiler = self._binding, self._binding.clock.profiler
+        for task in self._tasks:
+            if task.due:
+                self._replayer.reached = task.index
+                view = StepView(task.index, task.step, binding.mode, self.samples, binding.arena)
+                run = partial(profiler.step, view, task.run) if profiler else task.run
+                if watcher is None:
+                    run()
+                else:
+                    watcher(view, run)
 
-    def _plugin(self, step: Step) -> Plugin:
+    def _tasks_of(self, index: int, step: Step) -> Iterator[Task]:
+        """One task, or one for each state of a gate on the step's gradients."""
+        arena, forms = self._binding.arena, {True: step}
+        if GRAD_GATE in step.reads:
+            rest = {r: t for r, t in step.writes.items() if r[0] not in ("grad", "grad_rows")}
+            forms[False] = replace(step, writes=rest)
+        gate = None
+        if tensor := step.reads.get(GATE) or step.reads.get(GRAD_GATE):
+            gate = self._gates.setdefault(tensor, arena.stored(tensor, self._binding.mode))
+        plugin = self._plugin(step) if step.operation in METHODS else None
+        replayable = plugin.replayable if plugin else step.operation in REPLAYABLE
+        for when, form in forms.items():
+            yield Task(index, form, self._bind(form), plugin, arena.bytes, replayable, gate, when)
+
+    def _plugin(self, step: Step) -> Layer | Optimizer:
         if step.operation == "update":
             return self._binding.arena.plan.optimizers[step.reads["weight", 0].original].optimizer
         return self._route.network.nodes[step.node].layer
@@ -158,36 +175,9 @@ class Program:
         binding = self._binding
         if step.operation in METHODS:
             return self._bind_plugin(step)
-        if step.operation in ("feed", "fetch"):
-            return lambda: None
         if step.operation == "check":
-            return self._bind_check(step)
-        arrays = list(binding.arrays(step).values())
-        threads = binding.arena.plan.threads
-        match step.operation:
-            case "copy" | "commit":
-                return partial(kernels.copy, *arrays, threads=threads)
-            case "sum":
-                return partial(kernels.add, *arrays, threads=threads)
-            case "densify":
-                return partial(densify, *arrays, first=0, threads=threads)
-            case "norm":
-                return partial(_norm, arrays[:-1], arrays[-1])
-            case "clip":
-                return partial(_clip, arrays[0], step.constants[0], arrays[1], threads)
-            case "squares":
-                return partial(kernels.sum_squares, *arrays, threads=threads)
-            case "zero":
-                return partial(kernels.fill, arrays[0], 0.0, threads=threads)
-            case "average":
-                factor = 1 / self.samples
-                return partial(kernels.scale, arrays[0], factor, arrays[1], threads=threads)
-            case "decay":
-                return partial(kernels.axpy, step.constants[0], *arrays, threads=threads)
-        assert step.operation == "transpose"
-        rows, columns = map(int, step.constants)
-        source, result = arrays[0].reshape(-1, rows, columns), arrays[1].reshape(-1, columns, rows)
-        return partial(kernels.transpose, source, result, threads=threads)
+            return bind_check(step, binding, self._loss)
+        return bind_operation(step, binding)
 
     def _bind_plugin(self, step: Step) -> Callable[[], None]:
         binding, method = self._binding, getattr(self._plugin(step), METHODS[step.operation])
@@ -209,40 +199,3 @@ class Program:
                 check_rows(weight, rows)
 
         return checked if sparse else partial(method, ctx)
-
-    def _bind_check(self, step: Step) -> Callable[[], None]:
-        losses, states = self._arrays(step.reads, "loss"), self._arrays(step.reads, "state")
-        penalties = list(zip(step.constants, self._arrays(step.reads, "penalty"), strict=True))
-        state_tensors = numbered(step.reads, "state")
-        cell, samples, graph = self._loss, self.samples, self._route.network.graph
-        clock, training = self._binding.clock, self._binding.mode == "train"
-
-        def advice() -> str:
-            return (
-                f"at iteration {clock.iteration}, so the step was stopped and changed nothing. "
-                "Check the data for NaN or huge values, or lower the learning rate."
-            )
-
-        def check() -> None:
-            cell[0] = sum(sum(values.ravel().tolist()) for values in losses) / samples
-            cell[0] += sum(factor * squares.item() for factor, squares in penalties)
-            if not training:
-                return
-            if not math.isfinite(cell[0]):
-                raise Error(f"the loss is {cell[0]}, not a finite number, {advice()}")
-            for tensor, values in zip(state_tensors, states, strict=True):
-                if not np.isfinite(values).all():
-                    place = graph[tensor.node].place
-                    raise Error(f"a running statistic is not finite {advice()}", place=place)
-
-        return check
-
-
-def _norm(squares: list[Array], result: Array) -> None:
-    result[0] = math.sqrt(sum(each.item() for each in squares))
-
-
-def _clip(norm: Array, limit: float, grad: Array, threads: int) -> None:
-    # The 1e-6 is NNTrainer's, and PyTorch's.
-    if (factor := limit / (norm.item() + 1e-6)) < 1:
-        kernels.scale(grad, factor, grad, threads=threads)

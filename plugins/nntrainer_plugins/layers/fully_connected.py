@@ -17,6 +17,8 @@ class FullyConnected(WeightedLayer):
     lecun_normal, as in NNTrainer; the paper zeroes B.
     """
 
+    replayable = True
+
     unit: int = nn.prop(at_least=1, help="The width of the output.")
     lora_rank: int | None = nn.prop(
         default=None, at_least=1, help="Fix W and b, and learn a change of this rank."
@@ -68,6 +70,9 @@ class FullyConnected(WeightedLayer):
             self._lora.request_tensors(ctx)
             ctx.declare(gradient_reads=["input", "weights"])
 
+        ctx.declare(
+            flops=2 * rows * (shape.width * self.unit + (rank or 0) * (shape.width + self.unit))
+        )
         width, unit = max(shape.width, rank or 0), max(self.unit, rank or 0)
         ctx.request_scratch(kernels.gemm_scratch_bytes(rows, unit, width, ctx.threads), "forward")
         ctx.request_scratch(kernels.gemm_scratch_bytes(width, unit, rows, ctx.threads), "gradient")
