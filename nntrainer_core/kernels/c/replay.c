@@ -3,7 +3,12 @@
 
 size_t nnk_replay(const struct nnk_recorded *calls, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        nnk_run(calls[i].kernel, calls[i].arguments);
+        const struct nnk_recorded *call = &calls[i], *next = call + 1;
+        if (i + 1 < count &&
+            nnk_run_joined(call->kernel, call->arguments, next->kernel, next->arguments))
+            i++;
+        else
+            nnk_run(call->kernel, call->arguments);
         if (calls[i].found && *calls[i].found != calls[i].expected) return i;
     }
     return count;
