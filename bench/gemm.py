@@ -28,11 +28,12 @@ LAYERS = {
 ROUND_SECONDS = 0.002
 
 
-def round_seconds(run: Callable[[int], object], calls: int) -> float:
+def round_seconds(run: Callable[[int], object], calls: int, threads: int) -> float:
+    clock = time.thread_time if threads == 1 else time.perf_counter  # which other programs move
     run(1)  # wakes the threads
-    start = time.perf_counter()
+    start = clock()
     run(calls)
-    return (time.perf_counter() - start) / calls
+    return (clock() - start) / calls
 
 
 def compare(sizes: tuple[int, int, int], product: str, threads: int, rounds: int) -> list[float]:
@@ -58,10 +59,10 @@ def compare(sizes: tuple[int, int, int], product: str, threads: int, rounds: int
         for _ in range(calls):
             np.dot(a, b, out=out)
 
-    calls = math.ceil(ROUND_SECONDS / round_seconds(numpy, 1))
+    calls = math.ceil(ROUND_SECONDS / round_seconds(numpy, 1, threads))
     replays = {count: Replay([recording] * count) for count in (1, calls)}
     contenders = [lambda count: replays[count].run(), numpy]
-    seconds = [[round_seconds(run, calls) for run in contenders] for _ in range(rounds)]
+    seconds = [[round_seconds(run, calls, threads) for run in contenders] for _ in range(rounds)]
     return [2e-9 * math.prod(sizes) / min(times) for times in zip(*seconds, strict=True)]
 
 

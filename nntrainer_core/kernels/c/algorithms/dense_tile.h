@@ -13,7 +13,19 @@ struct dense_tile {
     bool accumulate;
 };
 
-enum { MOST_VECTORS = 6 };
+enum { MOST_VECTORS = 6, UNROLLED = 4 };
+
+INLINE void dense_step(floats sums[][MOST_VECTORS], const float *a, size_t a_pitch, const float *b,
+                       size_t rows, size_t vectors, size_t last) {
+    floats row[MOST_VECTORS];
+    UNROLL for (size_t v = 0; v < vectors; v++)
+        row[v] = load_up_to(b + v * LANES, v + 1 < vectors ? LANES : last);
+    UNROLL for (size_t i = 0; i < rows; i++) {
+        floats factor = splat(a[i * a_pitch]);
+        UNROLL for (size_t v = 0; v < vectors; v++)
+            sums[i][v] = multiply_add(factor, row[v], sums[i][v]);
+    }
+}
 
 /* One panel, whose last vector has `last` columns. Of the sizes, only that may vary where this is
  * inlined. */
@@ -29,22 +41,21 @@ INLINE void dense_panel(const struct dense_tile *t, struct lookahead *ahead, boo
         floats start = t->bias ? load_up_to(t->bias + column + v * LANES, count) : splat(0);
         UNROLL for (size_t i = 0; i < rows; i++) sums[i][v] = start;
     }
-    for (size_t left = t->depth; left;) {
-        size_t steps = left;
-        if (packed && look_ahead(ahead)) steps = smaller(left, ahead->steps);
+    size_t left = t->depth;
+    while (packed && left && look_ahead(ahead)) {
+        size_t steps = smaller(left, ahead->steps);
         left -= steps;
         do {
-            floats row[MOST_VECTORS];
-            UNROLL for (size_t v = 0; v < vectors; v++)
-                row[v] = load_up_to(b + v * LANES, packed || v + 1 < vectors ? LANES : last);
-            UNROLL for (size_t i = 0; i < rows; i++) {
-                floats factor = splat(a[i * a_pitch]);
-                UNROLL for (size_t v = 0; v < vectors; v++)
-                    sums[i][v] = multiply_add(factor, row[v], sums[i][v]);
-            }
+            dense_step(sums, a, a_pitch, b, rows, vectors, LANES);
             a += a_step, b += b_pitch;
         } while (--steps);
     }
+    /* Unrolling the loop above as well measures slower. */
+    for (; packed && rows >= 4 && left >= UNROLLED; left -= UNROLLED)
+        UNROLL for (size_t i = 0; i < UNROLLED; i++, a += a_step, b += b_pitch)
+            dense_step(sums, a, a_pitch, b, rows, vectors, LANES);
+    for (; left; left--, a += a_step, b += b_pitch)
+        dense_step(sums, a, a_pitch, b, rows, vectors, packed ? LANES : last);
 
     float *to = t->result + column;
     const size_t result_pitch = t->result_pitch;

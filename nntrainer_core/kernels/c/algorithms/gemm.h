@@ -10,8 +10,8 @@ struct follower {
     const float *arrays[3]; /* What else it reads, each shaped like the result, then NULL. */
 };
 
-/* An operand this small is probably still in the second-level cache from whatever made it. */
-enum { CACHED_FLOATS = 131072 };
+/* An operand this small is probably still in a cache, and not worth asking for. */
+enum { CACHED_FLOATS = 262144 };
 
 struct gemm_job {
     struct nnk_gemm g;
@@ -185,7 +185,10 @@ static void choose_sweep(const struct nnk_gemm *g, struct product *p) {
     } else {
         p->sweep = sweep_packed;
         p->pack = gemm_pack;
-        p->depth = even_part(g->k, STRIP_DEPTH, 1);
+        /* A shallow block is a wide one: B comes in longer runs, and A is copied less often. */
+        bool wide = g->n > BLOCK_FLOATS / STRIP_DEPTH &&
+                    (g->a.column_step != 1 || (g->m <= 128 && g->b.column_step == 1));
+        p->depth = even_part(g->k, wide ? STRIP_DEPTH / 2 : STRIP_DEPTH, 1);
     }
 }
 
