@@ -181,7 +181,9 @@ static void choose_sweep(const struct nnk_gemm *g, struct product *p) {
         /* The result stays in the first-level cache while a few long rows of B go by. */
         p->sweep = sweep_unpacked;
         p->width = g->m <= 2 ? NEAR_FLOATS : NEAR_FLOATS / 2;
-        p->depth = larger(g->m == 1 ? 8 : 16, 4 * NEAR_FLOATS / larger(g->b.row_step, 64));
+        size_t pitch = larger(g->b.row_step, 64);
+        p->depth = g->m == 1 ? larger(12, NEAR_FLOATS / pitch)
+                             : larger(16, 4 * NEAR_FLOATS / pitch);
     } else {
         p->sweep = sweep_packed;
         p->pack = gemm_pack;
