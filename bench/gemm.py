@@ -39,9 +39,9 @@ def round_seconds(run: Callable[[int], object], calls: int, threads: int) -> flo
 def compare(sizes: tuple[int, int, int], product: str, threads: int, rounds: int) -> list[float]:
     """Our rate and NumPy's. Ours is replayed from C, as it is in a model."""
     import numpy as np
-    from nntrainer_core.kernels.recording import Formulas, Recording, Replay
 
     from nntrainer_core import kernels
+    from nntrainer_core.kernels.recording import Formulas, Recording, Replay
 
     def normal(*shape: int) -> np.ndarray:
         """Starts on a cache line, as an array in the arena does."""
