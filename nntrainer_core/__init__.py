@@ -43,12 +43,14 @@ from nntrainer_core.context import (
     set_place,
 )
 from nntrainer_core.errors import Error, Place, located, suggestion
-from nntrainer_core.graph import Description, Graph, Node, Settings, walk_shapes
+from nntrainer_core.graph import Description, Graph, Node, Settings, size_text, walk_shapes
 from nntrainer_core.manager import Plan, StepView
 from nntrainer_core.model import (
+    Confusion,
     EpochResult,
     Format,
     History,
+    LoadReport,
     Model,
     Profile,
     ProfileEvent,
@@ -57,8 +59,12 @@ from nntrainer_core.model import (
     Section,
     Snapshot,
     TrainingRun,
+    array_pieces,
     atomic_write,
     check_writable,
+    counted,
+    plan_summary,
+    plan_tables,
 )
 from nntrainer_core.planner import Buffer, Planner, height_bytes, lower_bound_bytes
 from nntrainer_core.tensor import InitializerName, Shape, Tensor, TensorKind
@@ -66,9 +72,11 @@ from nntrainer_core.tensor import InitializerName, Shape, Tensor, TensorKind
 __all__ = [  # noqa: RUF022 (grouped by audience)
     # Using models.
     "AppContext",
+    "Confusion",
     "EpochResult",
     "Error",
     "History",
+    "LoadReport",
     "Model",
     "Plan",
     "Port",
@@ -126,8 +134,10 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "StepView",
     "Tensor",
     "TensorKind",
+    "array_pieces",
     "atomic_write",
     "check_writable",
+    "counted",
     "height_bytes",
     "input_samples",
     "kernels",
@@ -138,7 +148,10 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "output_shapes",
     "per_port",
     "place_of",
+    "plan_summary",
+    "plan_tables",
     "set_place",
+    "size_text",
     "suggestion",
     "walk_shapes",
 ]

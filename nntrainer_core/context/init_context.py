@@ -1,6 +1,7 @@
 """What a layer sees in `finalize`: shapes, and no memory."""
 
 import dataclasses
+import itertools
 import operator
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -22,6 +23,8 @@ from nntrainer_core.tensor import Layout, Shape, Tensor, TensorKind, checked_axe
 
 T = TypeVar("T")
 
+MAX_OUTPUTS = 4096
+
 
 class InitContext:
     """Takes a layer's requests and declarations.
@@ -32,6 +35,7 @@ class InitContext:
     needs_derivative  whether `calc_derivative` will be asked for
     outputs_used      how many outputs other layers read, counting up to the highest
     threads           for `nn.kernels`
+    lean              memory is short: if less scratch can give the same bits, ask for less
     """
 
     def __init__(
@@ -43,6 +47,7 @@ class InitContext:
         needs_derivative: bool,
         outputs_used: int,
         threads: int,
+        lean: bool = False,
     ) -> None:
         self.name = name
         self.input_shapes = tuple(input_shapes)
@@ -50,6 +55,7 @@ class InitContext:
         self.needs_derivative = needs_derivative
         self.outputs_used = outputs_used
         self.threads = threads
+        self.lean = lean
         self.contract = Contract()
 
     @property
@@ -62,7 +68,10 @@ class InitContext:
         self.set_outputs([shape])
 
     def set_outputs(self, shapes: Iterable[Sequence[int]]) -> None:
-        self.contract.output_shapes = tuple(self._batched(shape) for shape in shapes)
+        listed = list(itertools.islice(shapes, MAX_OUTPUTS + 1))
+        if len(listed) > MAX_OUTPUTS:
+            raise Error(f"it would have more than {MAX_OUTPUTS:,} outputs, which is the limit")
+        self.contract.output_shapes = tuple(map(self._batched, listed))
 
     def request_label(
         self,

@@ -1,26 +1,34 @@
 """`nntrainer eval`."""
 
 import argparse
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+import warnings
+from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_plugins.commands.arguments import (
     add_model_arguments,
+    count,
     load_model,
+    loading_result,
     path,
     warn_if_untrained,
 )
+from nntrainer_plugins.commands.given_data import (
+    add_data_argument,
+    add_property_argument,
+    producer_for,
+)
 from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
-from nntrainer_plugins.commands.sample_files import common_count, open_one_for_each
+from nntrainer_plugins.commands.sample_files import SampleFiles
 from nntrainer_plugins.commands.wording import counted, score_text
+
+_MAX_JSON_MATRIX_CLASSES = 256
 
 
 class Evaluate(nn.Command):
-    """Give a model's loss and accuracy.
+    """Give a model's loss, accuracy, top-k accuracy and confusion matrix.
 
     By default they are for its test set, or else for its validation set.
     """
@@ -30,6 +38,7 @@ class Evaluate(nn.Command):
         add_profile_arguments(parser)
         data = parser.add_mutually_exclusive_group()
         data.add_argument("--on", choices=["train", "valid", "test"], help="one of its data sets")
+        add_data_argument(data)
         data.add_argument(
             "--inputs",
             metavar="FILE",
@@ -40,15 +49,25 @@ class Evaluate(nn.Command):
         parser.add_argument(
             "--labels", metavar="FILE", type=path, nargs="+", help="the labels of --inputs"
         )
+        add_property_argument(parser)
+        parser.add_argument(
+            "--top-k",
+            metavar="K",
+            type=count,
+            action="append",
+            help="how often the label is among the K highest outputs; may be repeated "
+            "(default: 5, if there are more classes)",
+        )
 
     @profiled
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         if bool(args.inputs) != bool(args.labels):
             raise nn.Error("--inputs and --labels need each other")
         model = load_model(args, optimizer=None)
-        if args.inputs:
-            name = str(args.inputs[0])
-            data: nn.Producer = _Files(args.inputs, args.labels)
+        if data := producer_for(args.data, args):
+            name = str(args.data)
+        elif args.inputs:
+            name, data = str(args.inputs[0]), SampleFiles(args.inputs, args.labels)
         else:
             name = _data_set(args, model.description)
             data = model.description.data_sets[name]
@@ -56,7 +75,26 @@ class Evaluate(nn.Command):
         score = model.evaluate(data)
         warn_if_untrained(args, model)
         self.say(f"{name}: {score_text(score)}, {counted(score.samples, 'sample')}")
-        return {"data": name, **asdict(score)}
+        confusion = score.confusion
+        usual = [5] if confusion and confusion.classes > 5 else []
+        top_k = {k: score.top_k(k) for k in sorted(args.top_k or usual)}
+        if confusion:
+            self.say(*(f"Top-{k} accuracy {share:.2%}" for k, share in top_k.items()))
+            self.say("", *str(confusion).split("\n"))
+        elif top_k:
+            warnings.warn("--top-k is ignored, as the labels are not one class each", stacklevel=1)
+        return {
+            "data": name,
+            **asdict(score),
+            "top_k": top_k,
+            "confusion": confusion and _as_json(confusion),
+            **loading_result(args),
+        }
+
+
+def _as_json(confusion: nn.Confusion) -> dict[str, Any]:
+    small = confusion.classes <= _MAX_JSON_MATRIX_CLASSES
+    return {**vars(confusion), "matrix": confusion.matrix() if small else None}
 
 
 def _data_set(args: argparse.Namespace, description: nn.Description) -> str:
@@ -64,29 +102,4 @@ def _data_set(args: argparse.Namespace, description: nn.Description) -> str:
     if found := [name for name in wanted if name in description.data_sets]:
         return found[0]
     others = "".join(f"--on {name.removesuffix('_set')}, or " for name in description.data_sets)
-    raise nn.Error(
-        f"{args.model} has no [{'] or ['.join(wanted)}]. Give {others}--inputs and --labels."
-    )
-
-
-class _Files(nn.Producer):
-    def __init__(self, inputs: Sequence[Path], labels: Sequence[Path]) -> None:
-        super().__init__()
-        self._paths = inputs, labels
-        self._files = ExitStack()
-
-    def open(self, ctx: nn.DataContext) -> None:
-        self._inputs = open_one_for_each(self._paths[0], ctx.inputs, self._files)
-        self._labels = open_one_for_each(self._paths[1], ctx.labels, self._files, label=True)
-
-    def length(self) -> int:
-        return common_count([*self._inputs, *self._labels])
-
-    def read(self, indices: nn.Array, batch: nn.Batch) -> None:
-        for files, store in ((self._inputs, batch.set_input), (self._labels, batch.set_label)):
-            for i, file in enumerate(files):
-                with nn.located(nn.Place(file=str(file.path))):
-                    store(file.read(indices), i)
-
-    def close(self) -> None:
-        self._files.close()
+    raise nn.Error(f"{args.model} has no [{'] or ['.join(wanted)}]. Give {others}--data.")

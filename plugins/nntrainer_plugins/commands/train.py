@@ -15,6 +15,11 @@ from nntrainer_plugins.commands.arguments import (
     load_model,
     path,
 )
+from nntrainer_plugins.commands.given_data import (
+    add_data_argument,
+    add_property_argument,
+    producer_for,
+)
 from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.progress import progress_report
 from nntrainer_plugins.commands.wording import counted, plan_summary, plan_totals, score_text
@@ -30,6 +35,8 @@ class Train(nn.Command):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_model_arguments(parser, weights=True)
         add_profile_arguments(parser)
+        add_data_argument(parser)
+        add_property_argument(parser)
         parser.add_argument(
             "--epochs", metavar="N", type=count, help="the total, counting those already done"
         )
@@ -52,7 +59,8 @@ class Train(nn.Command):
             self.say(f"Going on after epoch {model.epoch}, step {model.iteration:,}")
 
         start_profile(args, model)
-        history = model.fit(callbacks=[_Saver(args.output), progress_report()])
+        data = producer_for(args.data, args, like=model.description.data_sets.get("train_set"))
+        history = model.fit(data, callbacks=[_Saver(args.output), progress_report()])
         if skipped := model.skipped_updates:
             self.say(f"Skipped {counted(sum(skipped.values()), 'update')} of single layers so far")
         if history.test:

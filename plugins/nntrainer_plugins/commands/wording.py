@@ -1,19 +1,12 @@
 """Sizes, plans and scores as every command words them."""
 
+from dataclasses import asdict
 from typing import Any
 
 import nntrainer_core as nn
+from nntrainer_core import counted, plan_summary, size_text
 
-
-def size_text(size_bytes: int) -> str:
-    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
-        if size_bytes >= scale:
-            return f"{size_bytes / scale:.1f} {unit}"
-    return f"{size_bytes} B"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+__all__ = ["counted", "plan_summary", "plan_totals", "score_text", "size_text"]
 
 
 def score_text(score: nn.Score) -> str:
@@ -22,6 +15,7 @@ def score_text(score: nn.Score) -> str:
 
 
 def plan_totals(plan: nn.Plan) -> dict[str, Any]:
+    budget = plan.description.settings.memory_budget
     return {
         "training": plan.training,
         "batch_size": plan.batch_size,
@@ -31,18 +25,8 @@ def plan_totals(plan: nn.Plan) -> dict[str, Any]:
         "arena_bytes": plan.arena_bytes,
         "lower_bound_bytes": plan.lower_bound_bytes,
         "unshared_bytes": plan.unshared_bytes,
+        "budget_bytes": budget and (budget.size_bytes or plan.arena_bytes),
+        "expected_slowdown": round(plan.expected_slowdown, 3),
+        "swap_file_bytes": plan.swap_file_bytes,
+        **asdict(plan.measures),
     }
-
-
-def plan_summary(plan: nn.Plan) -> list[str]:
-    totals = plan_totals(plan)
-    partly = plan.training and totals["trained_parameters"] < totals["parameters"]
-    trained = f" ({totals['trained_parameters']:,} trained)" if partly else ""
-    return [
-        f"Plan for {'training' if plan.training else 'inference'}: "
-        f"{counted(len(plan.layers), 'layer')}, "
-        f"{counted(totals['parameters'], 'parameter')}{trained}, "
-        f"batch {plan.batch_size}, {counted(plan.threads, 'thread')}",
-        f"Arena: {size_text(plan.arena_bytes)} (lower bound {size_text(plan.lower_bound_bytes)}, "
-        f"unshared {size_text(plan.unshared_bytes)})",
-    ]

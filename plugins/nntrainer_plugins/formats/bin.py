@@ -70,7 +70,8 @@ class Bin(nn.Format):
                     file.seek(offset)
                     read_into(file, slot.array)
             for slot in absent:
-                into.weights[slot.name][...] = 0
+                for piece in nn.array_pieces(into.weights[slot.name]):
+                    piece[...] = 0
             restored = [each for each in contents.states if each[0].name in into.optimizer_state]
             for slot, offset in restored:
                 file.seek(offset)
@@ -127,7 +128,8 @@ class _Survey:
         if size < needed:
             raise nn.Error(
                 f"the file has {size:,} bytes, but the model's weights need {needed:,}. "
-                "It is cut short, or not float32, or belongs to another model."
+                "It is cut short, or not float32, or belongs to another model. To load a part of "
+                "another model's, convert it with its own INI file to .safetensors first."
             )
         return _Contents(
             _placed(slots, 0),
