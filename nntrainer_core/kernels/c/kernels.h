@@ -111,7 +111,8 @@ struct nnk_matrix {
     size_t row_step, column_step;
 };
 
-/* out[m,n] = a[m,k] b[k,n], plus bias[n] unless it is NULL, plus out if accumulating. */
+/* out[m,n] = a[m,k] b[k,n], plus bias[n] unless it is NULL, plus out if accumulating.
+ * b_sums[n], unless it is NULL, gets the sums of b's columns; b is then contiguous. */
 struct nnk_gemm {
     size_t threads, m, n, k;
     struct nnk_matrix a, b;
@@ -119,6 +120,7 @@ struct nnk_gemm {
     float *out;
     int accumulate;
     void *scratch;
+    float *b_sums;
 };
 
 /* `count` products like the first, of dense matrices that follow each other in memory. */
@@ -337,6 +339,21 @@ struct nnk_adam {
     const float *grad;
     float *weight, *m, *v;
     double step_size, beta1, beta2, epsilon;
+};
+
+enum nnk_follower { NNK_ACTIVATE, NNK_CHAIN, NNK_COMBINE, NNK_MOMENTUM, NNK_ADAM };
+
+/* gemm, and then activation_forward, activation_derivative, combine, momentum_update or adam_update
+ * over all of its result, a piece at a time while that is in cache. The bits are those of the two
+ * calls. What the second writes may not overlap a or b. */
+struct nnk_gemm_then {
+    size_t threads; /* Unused: the product has its own. */
+    struct nnk_gemm product;
+    enum nnk_follower follower;
+    struct nnk_activation activation;
+    struct nnk_elementwise combination;
+    struct nnk_momentum momentum;
+    struct nnk_adam adam;
 };
 
 enum nnk_cell { NNK_RNN, NNK_LSTM, NNK_LSTM_FGIO, NNK_GRU, NNK_GRU_RESET_BEFORE };

@@ -14,6 +14,9 @@
 
 #include "tile.h"
 #include "product.h"
+#include "lookahead.h"
+#include "dense_tile.h"
+#include "dots.h"
 #include "gemm.h"
 #include "matmul.h"
 #include "../direct_layout.h"
@@ -39,6 +42,7 @@
 #include "batch_norm.h"
 #include "losses.h"
 #include "optimizers.h"
+#include "gemm_then.h"
 #include "tables.h"
 #include "pooling.h"
 #include "square_pooling.h"

@@ -1,4 +1,4 @@
-/* The micro-kernel of every matrix product, and the packing of its right-hand operand.
+/* The micro-kernel for rows that lie anywhere, and the packing of a right-hand operand.
  *
  * B is packed a block at a time and stays in the second-level cache. A is read through one pointer
  * a row, so a row may as well be a patch of an image. A tile of rows meets every panel of the block
@@ -16,6 +16,8 @@ struct block {
     float *result;     /* Column 0 of the result's row 0. */
     const float *bias; /* One value for each column of the whole result, or NULL. */
     bool accumulate;   /* If not, the result is never read: a reused buffer may hold NaN. */
+    bool completes;    /* Nothing is added to these columns of the result afterwards. */
+    const struct block *next; /* The rows and columns that will probably come next, or NULL. */
 };
 
 /* Rows [first, first + depth) of a block meet a[i][0], a[i][step], ... for each row i of a tile. */
