@@ -115,6 +115,13 @@ from nntrainer_core.kernels._tables import (
 )
 from nntrainer_core.kernels._take import take_derivative, take_forward
 from nntrainer_core.kernels._window import Window
+from nntrainer_core.kernels._winograd import (
+    winograd_derivative,
+    winograd_forward,
+    winograd_gradient,
+    winograd_is_faster,
+    winograd_scratch_bytes,
+)
 
 __all__ = [
     "ACTIVATIONS",
@@ -210,5 +217,10 @@ __all__ = [
     "upsample_derivative",
     "upsample_forward",
     "use_isa",
+    "winograd_derivative",
+    "winograd_forward",
+    "winograd_gradient",
+    "winograd_is_faster",
+    "winograd_scratch_bytes",
     "zoneout",
 ]

@@ -31,6 +31,9 @@
     X(grouped_conv2d_forward, nnk_conv)             \
     X(grouped_conv2d_derivative, nnk_conv)          \
     X(grouped_conv2d_gradient, nnk_conv)            \
+    X(winograd_forward, nnk_winograd)               \
+    X(winograd_derivative, nnk_winograd)            \
+    X(winograd_gradient, nnk_winograd)              \
     X(add_channel_bias, nnk_rows)                   \
     X(upsample_forward, nnk_upsample)               \
     X(upsample_derivative, nnk_upsample)            \

@@ -9,6 +9,7 @@
 #include "plain/unary.h"
 #include "plain/images.h"
 #include "plain/grouped_conv.h"
+#include "plain/winograd.h"
 #include "plain/resampling.h"
 #include "plain/centroids.h"
 #include "plain/learning.h"

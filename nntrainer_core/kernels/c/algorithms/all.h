@@ -26,6 +26,12 @@
 #include "augment.h"
 #include "centroids.h"
 
+#include "../winograd_layout.h"
+#include "winograd_transforms.h"
+#include "winograd_tile.h"
+#include "winograd_product.h"
+#include "winograd.h"
+
 #include "activations.h"
 #include "batch_norm.h"
 #include "losses.h"

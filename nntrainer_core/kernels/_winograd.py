@@ -1,0 +1,172 @@
+"""The three passes of a 3x3 convolution with stride 1, by Winograd's F(4x4, 3x3).
+
+They give what `conv2d_*` give, with a quarter of the multiplications and a larger rounding error.
+A NaN or an infinity reaches, as NaN or infinity, all that it would there, and perhaps more of the
+same 4x4 tiles. `lean` takes less scratch and more time, and gives the same bits.
+"""
+
+from functools import lru_cache
+
+from nntrainer_core.errors import Error
+from nntrainer_core.kernels._call import NULL, Array, Call, Shape, check_sizes, check_threads
+from nntrainer_core.kernels._convolution import Phase
+from nntrainer_core.kernels._native import lib
+from nntrainer_core.kernels._window import Geometry, Window, slide
+
+
+def _fits(window: Window) -> bool:
+    plain = window.stride == window.dilation == (1, 1)
+    return window.size == (3, 3) and plain and max(window.padding) <= 2
+
+
+def _tiles(batch: int, height: int, width: int) -> int:
+    return batch * -(-height // 4) * -(-width // 4)
+
+
+def winograd_is_faster(x_shape: Shape, filter_count: int, window: Window) -> bool:
+    """Whether to prefer these kernels to `conv2d_*`. If not, nor for any smaller batch."""
+    *images, channels, count = check_sizes("winograd_is_faster", (*x_shape, filter_count), 5)
+    _, (batch, height, width) = slide("winograd_is_faster", window, (*images, channels))
+    return _fits(window)
+
+
+@lru_cache(maxsize=512)
+def _describe(
+    phase: Phase, x_shape: Shape, filter_count: int, window: Window, threads: int, lean: bool
+) -> tuple[Geometry, Shape, Shape, int]:
+    """The geometry, the shapes of the filters and of the output, and the scratch in bytes."""
+    name, channels = f"winograd_{phase}", x_shape[3]
+    geometry, positions = slide(name, window, x_shape)
+    if not _fits(window):
+        raise Error(
+            f"{name}: the window is {window}, but must be 3x3, with a stride and a dilation of 1 "
+            "and padding of at most 2"
+        )
+    if not (channels and filter_count):
+        raise Error(
+            f"{name}: found {channels} channels and {filter_count} filters, but must have at "
+            "least one of each"
+        )
+    if phase == "forward":
+        product = _tiles(*positions), filter_count, channels
+    elif phase == "derivative":
+        product = _tiles(*x_shape[:3]), channels, filter_count
+    else:
+        product = channels, filter_count, _tiles(*positions)
+    sizes = check_sizes(name, product, 3)
+    scratch_bytes = lib.nnk_winograd_scratch_bytes(*sizes, threads, phase == "gradient", lean)
+    return geometry, (3, 3, channels, filter_count), (*positions, filter_count), scratch_bytes
+
+
+def winograd_scratch_bytes(
+    phase: Phase,
+    x_shape: Shape,
+    filter_count: int,
+    window: Window,
+    threads: int,
+    *,
+    lean: bool = False,
+) -> int:
+    """Enough for one phase on images of `x_shape`, or on any smaller batch of them."""
+    name = "winograd_scratch_bytes"
+    if phase not in ("forward", "derivative", "gradient"):
+        raise Error(f"{name}: phase is {phase!r}, but must be forward, derivative or gradient")
+    sizes = check_sizes(name, (*x_shape, filter_count), 5)
+    return _describe(phase, sizes[:4], sizes[4], window, check_threads(name, threads), lean)[3]
+
+
+def winograd_forward(
+    x: Array,
+    filters: Array,
+    bias: Array | None,
+    out: Array,
+    window: Window,
+    scratch: Array,
+    *,
+    scale: Array | None = None,
+    residual: Array | None = None,
+    relu: bool = False,
+    lean: bool = False,
+    threads: int = 1,
+) -> None:
+    """out = (x ⋆ filters) scale[f] + bias[f] + residual, then its relu if asked.
+
+    `out` may be `residual`.
+    """
+    call = Call("winograd_forward", threads)
+    count = call.shape("filters", filters, 4)[3]
+    geometry, filter_shape, out_shape, scratch_bytes = _describe(
+        "forward", call.shape("x", x, 4), count, window, threads, lean
+    )
+    call.run(
+        "winograd_forward",
+        x=call.reads("x", x),
+        filters=call.reads("filters", filters, filter_shape),
+        bias=NULL if bias is None else call.reads("bias", bias, count),
+        scale=NULL if scale is None else call.reads("scale", scale, count),
+        residual=NULL if residual is None else call.reads("residual", residual, out_shape),
+        out=call.writes("out", out, out_shape, may_be=("residual",)),
+        scratch=call.scratch(scratch, scratch_bytes),
+        shape=geometry,
+        filter_count=count,
+        relu=relu,
+        lean=lean,
+    )
+
+
+def winograd_derivative(
+    dy: Array,
+    filters: Array,
+    dx: Array,
+    window: Window,
+    scratch: Array,
+    *,
+    lean: bool = False,
+    threads: int = 1,
+) -> None:
+    """The derivative by the images."""
+    call = Call("winograd_derivative", threads)
+    count = call.shape("filters", filters, 4)[3]
+    geometry, filter_shape, out_shape, scratch_bytes = _describe(
+        "derivative", call.shape("dx", dx, 4), count, window, threads, lean
+    )
+    call.run(
+        "winograd_derivative",
+        dy=call.reads("dy", dy, out_shape),
+        filters=call.reads("filters", filters, filter_shape),
+        out=call.writes("dx", dx),
+        scratch=call.scratch(scratch, scratch_bytes),
+        shape=geometry,
+        filter_count=count,
+        lean=lean,
+    )
+
+
+def winograd_gradient(
+    x: Array,
+    dy: Array,
+    dfilters: Array,
+    dbias: Array | None,
+    window: Window,
+    scratch: Array,
+    *,
+    lean: bool = False,
+    threads: int = 1,
+) -> None:
+    """The gradients of the filters and the bias, summed over the batch."""
+    call = Call("winograd_gradient", threads)
+    count = call.shape("dfilters", dfilters, 4)[3]
+    geometry, filter_shape, out_shape, scratch_bytes = _describe(
+        "gradient", call.shape("x", x, 4), count, window, threads, lean
+    )
+    call.run(
+        "winograd_gradient",
+        x=call.reads("x", x),
+        dy=call.reads("dy", dy, out_shape),
+        out=call.writes("dfilters", dfilters, filter_shape),
+        dbias=NULL if dbias is None else call.writes("dbias", dbias, count),
+        scratch=call.scratch(scratch, scratch_bytes),
+        shape=geometry,
+        filter_count=count,
+        lean=lean,
+    )
