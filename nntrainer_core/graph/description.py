@@ -45,6 +45,10 @@ class Settings(Configurable):
     drop_last: bool = prop(
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."
     )
+    winograd: bool = prop(
+        default=True,
+        help="If false, no layer uses Winograd's algorithm, whatever its own key says.",
+    )
     save_path: Path | None = prop(default=None, help="Written after each epoch.")
     save_best_path: Path | None = prop(
         default=None, help="Written after each epoch whose validation is the best of its run."

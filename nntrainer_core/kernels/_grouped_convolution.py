@@ -3,6 +3,7 @@
 Filters are (height, width, C / groups, F), or with `by_channel` (height, width, C, F / groups),
 which is how a transposed convolution has them. With as many groups as channels it is depthwise.
 Other narrow groups are computed a few at once, so a value that is not finite can spoil them all.
+With `winograd`, a single group goes to those kernels wherever `winograd_is_faster`.
 """
 
 import math
@@ -18,6 +19,13 @@ from nntrainer_core.kernels._convolution import (
     conv2d_scratch_bytes,
 )
 from nntrainer_core.kernels._window import Window, slide
+from nntrainer_core.kernels._winograd import (
+    winograd_derivative,
+    winograd_forward,
+    winograd_gradient,
+    winograd_is_faster,
+    winograd_scratch_bytes,
+)
 
 _LINE_BYTES = 64
 # A product that is narrower than this takes just as long.
@@ -64,12 +72,29 @@ def _filter_shape(
     return (*window.size, *own)
 
 
+def _suits_winograd(images: Array, filters: Array, window: Window) -> bool:
+    call = Call("grouped_conv2d", 1)
+    count = call.shape("filters", filters, 4)[3]
+    return winograd_is_faster(call.shape("the input", images, 4), count, window)
+
+
 def grouped_conv2d_scratch_bytes(
-    phase: Phase, x_shape: Shape, filter_count: int, window: Window, groups: int, threads: int
+    phase: Phase,
+    x_shape: Shape,
+    filter_count: int,
+    window: Window,
+    groups: int,
+    threads: int,
+    *,
+    winograd: bool = False,
 ) -> int:
     """Enough for one phase on images of `x_shape`, or on any smaller batch of them."""
     if groups == 1:
-        return conv2d_scratch_bytes(phase, x_shape, filter_count, window, threads)
+        size_bytes = conv2d_scratch_bytes(phase, x_shape, filter_count, window, threads)
+        if winograd and winograd_is_faster(tuple(x_shape), filter_count, window):
+            other = winograd_scratch_bytes(phase, x_shape, filter_count, window, threads)
+            return max(size_bytes, other)
+        return size_bytes
     name = "grouped_conv2d_scratch_bytes"
     if phase not in ("forward", "derivative", "gradient"):
         raise Error(f"{name}: phase is {phase!r}, but must be forward, derivative or gradient")
@@ -88,10 +113,13 @@ def grouped_conv2d_forward(
     *,
     by_channel: bool = False,
     threads: int = 1,
+    winograd: bool = False,
 ) -> None:
     """As `conv2d_forward`, with the sum over the channels of the filter's own group."""
     if groups == 1:
-        conv2d_forward(x, filters, bias, out, window, scratch, threads=threads)
+        faster = winograd and _suits_winograd(x, filters, window)
+        dense = winograd_forward if faster else conv2d_forward
+        dense(x, filters, bias, out, window, scratch, threads=threads)
         return
     call = Call("grouped_conv2d_forward", threads)
     shape, count = call.shape("x", x, 4), call.shape("out", out, 4)[3]
@@ -119,10 +147,13 @@ def grouped_conv2d_derivative(
     *,
     by_channel: bool = False,
     threads: int = 1,
+    winograd: bool = False,
 ) -> None:
     """The derivative by the images. Cells that no window reads get zero."""
     if groups == 1:
-        conv2d_derivative(dy, filters, dx, window, scratch, threads=threads)
+        faster = winograd and _suits_winograd(dx, filters, window)
+        dense = winograd_derivative if faster else conv2d_derivative
+        dense(dy, filters, dx, window, scratch, threads=threads)
         return
     call = Call("grouped_conv2d_derivative", threads)
     shape, count = call.shape("dx", dx, 4), call.shape("dy", dy, 4)[3]
@@ -150,10 +181,13 @@ def grouped_conv2d_gradient(
     *,
     by_channel: bool = False,
     threads: int = 1,
+    winograd: bool = False,
 ) -> None:
     """The gradients of the filters and the bias, summed over the batch."""
     if groups == 1:
-        conv2d_gradient(x, dy, dfilters, dbias, window, scratch, threads=threads)
+        faster = winograd and _suits_winograd(x, dfilters, window)
+        dense = winograd_gradient if faster else conv2d_gradient
+        dense(x, dy, dfilters, dbias, window, scratch, threads=threads)
         return
     call = Call("grouped_conv2d_gradient", threads)
     shape, count = call.shape("x", x, 4), call.shape("dy", dy, 4)[3]

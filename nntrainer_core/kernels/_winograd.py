@@ -13,6 +13,13 @@ from nntrainer_core.kernels._convolution import Phase
 from nntrainer_core.kernels._native import lib
 from nntrainer_core.kernels._window import Geometry, Window, slide
 
+# Measured in the direct kernel's multiplications for one channel and filter: a tile's 36 with
+# their transforms, and the transform of the filter.
+_TILE_COST = 50
+_FILTER_COST = 220
+# Fewer leave lanes of the transforms idle, and have kernels of their own.
+_FEWEST_CHANNELS = 8
+
 
 def _fits(window: Window) -> bool:
     plain = window.stride == window.dilation == (1, 1)
@@ -23,11 +30,21 @@ def _tiles(batch: int, height: int, width: int) -> int:
     return batch * -(-height // 4) * -(-width // 4)
 
 
+def _products(size: int, before: int, after: int) -> int:
+    """Pairs of a position and a tap along one axis, but for those on padding."""
+    return 3 * (size + before + after - 2) - sum(n * (n + 1) // 2 for n in (before, after))
+
+
+@lru_cache(maxsize=512)
 def winograd_is_faster(x_shape: Shape, filter_count: int, window: Window) -> bool:
     """Whether to prefer these kernels to `conv2d_*`. If not, nor for any smaller batch."""
-    *images, channels, count = check_sizes("winograd_is_faster", (*x_shape, filter_count), 5)
-    _, (batch, height, width) = slide("winograd_is_faster", window, (*images, channels))
-    return _fits(window)
+    name = "winograd_is_faster"
+    batch, height, width, channels, count = check_sizes(name, (*x_shape, filter_count), 5)
+    _, positions = slide(name, window, (batch, height, width, channels))
+    if not _fits(window) or min(channels, count) < _FEWEST_CHANNELS:
+        return False
+    direct = batch * _products(height, *window.padding[:2]) * _products(width, *window.padding[2:])
+    return direct > _TILE_COST * _tiles(*positions) + _FILTER_COST
 
 
 @lru_cache(maxsize=512)

@@ -10,6 +10,7 @@ from nntrainer_core.errors import Error
 from nntrainer_core.kernels import Window
 
 HALVE = Window((2, 2), (2, 2))
+VALID = Window((3, 3))
 LSTM = kernels.Recurrence("lstm")
 
 
@@ -59,6 +60,18 @@ def good_calls():
         ),
         "grouped_conv2d_gradient": (
             [f(2, 4, 4, 6), f(*small), f(2, 2, 2, 3), f(3), HALVE, 3, room()],
+            "dfilters dbias scratch",
+        ),
+        "winograd_forward": (
+            [f(*image), f(3, 3, 3, 3), f(3), f(*small), VALID, f(2**19, dtype=np.uint8)],
+            "out scratch",
+        ),
+        "winograd_derivative": (
+            [f(*small), f(3, 3, 3, 3), f(*image), VALID, f(2**19, dtype=np.uint8)],
+            "dx scratch",
+        ),
+        "winograd_gradient": (
+            [f(*image), f(*small), f(3, 3, 3, 3), f(3), VALID, f(2**19, dtype=np.uint8)],
             "dfilters dbias scratch",
         ),
         "add_channel_bias": ([f(3), f(3)], "images"),

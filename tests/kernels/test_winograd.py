@@ -107,7 +107,13 @@ def test_epilogue(bench, parts, in_place):
         options = given | {"residual": out} if in_place and "residual" in parts else given
         size = kernels.winograd_scratch_bytes("forward", x.shape, 37, SAME, threads)
         kernels.winograd_forward(
-            x, filters, out=out, window=SAME, scratch=bench.scratch(size), threads=threads, **options
+            x,
+            filters,
+            out=out,
+            window=SAME,
+            scratch=bench.scratch(size),
+            threads=threads,
+            **options,
         )
         return out
 

@@ -58,6 +58,7 @@ _OWN_KEYS = {
     *("seed", "planner", "drop_last", "warmup_steps", "restart", "label_smoothing"),
     *("unit_variance", "groups", "keep_means", "causal_mask"),
     *("indices", "gate_order", "full_reverse_state"),
+    "winograd",
 }
 _OWN_KEYS_OF_TYPE = {"sgd": ["momentum"], "rnn": ["bidirectional"], "gru": ["bidirectional"]}
 

@@ -1,5 +1,7 @@
 """The three convolutions. All of them compute in NHWC, with the same three kernels."""
 
+from functools import partial
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.weighted import WeightedLayer
@@ -45,6 +47,7 @@ class Convolution(WeightedLayer):
                 key="groups",
             )
         self._window, output = self._fit(shape)
+        self._winograd = isinstance(self, PlanarConvolution) and self.winograd
         ctx.set_output(output := output.replace(channel=self.filters))
         logical = (self.filters, shape.channel // self.groups, *self._window.size)
         self.request_weight(ctx, "filter", logical, order=order)
@@ -63,26 +66,47 @@ class Convolution(WeightedLayer):
         images = ctx.input_shape.physical("nhwc")
         for phase in ("forward", "gradient", "derivative"):
             size_bytes = kernels.grouped_conv2d_scratch_bytes(
-                phase, images, self.filters, self._window, self.groups, ctx.threads
+                phase,
+                images,
+                self.filters,
+                self._window,
+                self.groups,
+                ctx.threads,
+                winograd=self._winograd,
             )
             ctx.request_scratch(size_bytes, phase)
 
     def forward(self, ctx: nn.RunContext) -> None:
         arrays = ctx.input, ctx.weights["filter"], ctx.weights.get("bias"), ctx.output
         kernels.grouped_conv2d_forward(
-            *arrays, self._window, self.groups, ctx.scratch, threads=ctx.threads
+            *arrays,
+            self._window,
+            self.groups,
+            ctx.scratch,
+            threads=ctx.threads,
+            winograd=self._winograd,
         )
 
     def calc_gradient(self, ctx: nn.RunContext) -> None:
         arrays = ctx.input, ctx.output_grad, ctx.grads["filter"], ctx.grads.get("bias")
         kernels.grouped_conv2d_gradient(
-            *arrays, self._window, self.groups, ctx.scratch, threads=ctx.threads
+            *arrays,
+            self._window,
+            self.groups,
+            ctx.scratch,
+            threads=ctx.threads,
+            winograd=self._winograd,
         )
 
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         arrays = ctx.output_grad, ctx.weights["filter"], ctx.input_grad
         kernels.grouped_conv2d_derivative(
-            *arrays, self._window, self.groups, ctx.scratch, threads=ctx.threads
+            *arrays,
+            self._window,
+            self.groups,
+            ctx.scratch,
+            threads=ctx.threads,
+            winograd=self._winograd,
         )
 
 
@@ -97,6 +121,11 @@ class PlanarConvolution(Convolution):
         default=(1, 1), at_least=1, at_most=MAX_EXTENT, help="Cells from one tap to the next."
     )
     padding: Padding = nn.prop(default=Padding(), help=PADDING_HELP)
+    winograd: bool = nn.prop(
+        default=True,
+        help="Let a 3x3 window with stride 1 use Winograd's algorithm where that is faster. "
+        "Its rounding errors are a few times as large.",
+    )
 
 
 class Conv2D(PlanarConvolution):
@@ -119,6 +148,7 @@ class Conv2D(PlanarConvolution):
         ),
         nn.Example(filters=3, groups=3, kernel_size=3, stride=2, padding=1, input_shape="3:5:4"),
         nn.Example(filters=6, groups=2, kernel_size=2, input_shape="4:3:3"),
+        nn.Example(filters=8, kernel_size=3, padding=1, input_shape="8:7:8"),
     )
 
     def _fit(self, shape: nn.Shape) -> tuple[kernels.Window, nn.Shape]:
@@ -201,7 +231,7 @@ class Conv2DTranspose(PlanarConvolution):
         # derivative change places, and so do channels and filters.
         images = self._request(ctx, order=(2, 3, 0, 1)).physical("nhwc")
         convolution = images, ctx.input_shape.channel, self._window, self.groups, ctx.threads
-        size_bytes = kernels.grouped_conv2d_scratch_bytes
+        size_bytes = partial(kernels.grouped_conv2d_scratch_bytes, winograd=self.winograd)
         ctx.request_scratch(size_bytes("derivative", *convolution), "forward")
         ctx.request_scratch(size_bytes("gradient", *convolution), "gradient")
         ctx.request_scratch(size_bytes("forward", *convolution), "derivative")
@@ -209,7 +239,13 @@ class Conv2DTranspose(PlanarConvolution):
     def forward(self, ctx: nn.RunContext) -> None:
         arrays = ctx.input, ctx.weights["filter"], ctx.output
         kernels.grouped_conv2d_derivative(
-            *arrays, self._window, self.groups, ctx.scratch, by_channel=True, threads=ctx.threads
+            *arrays,
+            self._window,
+            self.groups,
+            ctx.scratch,
+            by_channel=True,
+            threads=ctx.threads,
+            winograd=self._winograd,
         )
         if not self.disable_bias:
             kernels.add_channel_bias(ctx.weights["bias"], ctx.output, threads=ctx.threads)
@@ -217,7 +253,13 @@ class Conv2DTranspose(PlanarConvolution):
     def calc_gradient(self, ctx: nn.RunContext) -> None:
         arrays = ctx.output_grad, ctx.input, ctx.grads["filter"], None
         kernels.grouped_conv2d_gradient(
-            *arrays, self._window, self.groups, ctx.scratch, by_channel=True, threads=ctx.threads
+            *arrays,
+            self._window,
+            self.groups,
+            ctx.scratch,
+            by_channel=True,
+            threads=ctx.threads,
+            winograd=self._winograd,
         )
         if not self.disable_bias:
             pixels = ctx.output_grad.reshape(-1, self.filters)
@@ -226,5 +268,11 @@ class Conv2DTranspose(PlanarConvolution):
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         arrays = ctx.output_grad, ctx.weights["filter"], None, ctx.input_grad
         kernels.grouped_conv2d_forward(
-            *arrays, self._window, self.groups, ctx.scratch, by_channel=True, threads=ctx.threads
+            *arrays,
+            self._window,
+            self.groups,
+            ctx.scratch,
+            by_channel=True,
+            threads=ctx.threads,
+            winograd=self._winograd,
         )

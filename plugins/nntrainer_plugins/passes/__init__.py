@@ -5,6 +5,7 @@ from nntrainer_plugins.passes.composites import expand_composites
 from nntrainer_plugins.passes.default_inputs import connect_default_inputs
 from nntrainer_plugins.passes.inline import realize_activations, realize_flattens
 from nntrainer_plugins.passes.losses import attach_losses
+from nntrainer_plugins.passes.winograd import forbid_winograd
 
 
 @nn.hookimpl
@@ -15,5 +16,6 @@ def graph_passes() -> list[nn.Pass]:
         nn.Pass("flatten", 200, realize_flattens),
         nn.Pass("activation", 300, realize_activations),
         nn.Pass("composites", 400, expand_composites),
+        nn.Pass("winograd", 450, forbid_winograd),
         nn.Pass("loss", 500, attach_losses),
     ]
