@@ -11,12 +11,12 @@ from nntrainer_core.errors import Error
 from nntrainer_core.kernels._call import NULL, Array, Call, Shape, check_sizes, check_threads
 from nntrainer_core.kernels._convolution import Phase
 from nntrainer_core.kernels._native import lib
-from nntrainer_core.kernels._window import Geometry, Window, slide
+from nntrainer_core.kernels._window import Window, slide
 
-# Measured in the direct kernel's multiplications for one channel and filter: a tile's 36 with
-# their transforms, and the transform of the filter.
-_TILE_COST = 50
-_FILTER_COST = 220
+# Measured in the direct kernel's multiplications for one channel and filter: a tile with its
+# transforms, and the transform of the filter. The keys are the points.
+_TILE_COST = {36: 50, 9: 12}
+_FILTER_COST = {36: 220, 9: 60}
 # Fewer leave lanes of the transforms idle, and have kernels of their own.
 _FEWEST_CHANNELS = 8
 
@@ -24,6 +24,11 @@ _FEWEST_CHANNELS = 8
 def _fits(window: Window) -> bool:
     plain = window.stride == window.dilation == (1, 1)
     return window.size == (3, 3) and plain and max(window.padding) <= 2
+
+
+def _points(x_shape: Shape, window: Window) -> int:
+    """Multiplications for a tile. A 2x2 image that keeps its size has an algorithm of its own."""
+    return 9 if x_shape[1:3] == (2, 2) and window.padding == (1, 1, 1, 1) else 36
 
 
 def _tiles(batch: int, height: int, width: int) -> int:
@@ -44,14 +49,15 @@ def winograd_is_faster(x_shape: Shape, filter_count: int, window: Window) -> boo
     if not _fits(window) or min(channels, count) < _FEWEST_CHANNELS:
         return False
     direct = batch * _products(height, *window.padding[:2]) * _products(width, *window.padding[2:])
-    return direct > _TILE_COST * _tiles(*positions) + _FILTER_COST
+    points = _points(x_shape, window)
+    return direct > _TILE_COST[points] * _tiles(*positions) + _FILTER_COST[points]
 
 
 @lru_cache(maxsize=512)
 def _describe(
     phase: Phase, x_shape: Shape, filter_count: int, window: Window, threads: int, lean: bool
-) -> tuple[Geometry, Shape, Shape, int]:
-    """The geometry, the shapes of the filters and of the output, and the scratch in bytes."""
+) -> tuple[dict[str, object], Shape, Shape, int]:
+    """The kernel's sizes, the shapes of the filters and of the output, and the scratch in bytes."""
     name, channels = f"winograd_{phase}", x_shape[3]
     geometry, positions = slide(name, window, x_shape)
     if not _fits(window):
@@ -70,9 +76,12 @@ def _describe(
         product = _tiles(*x_shape[:3]), channels, filter_count
     else:
         product = channels, filter_count, _tiles(*positions)
-    sizes = check_sizes(name, product, 3)
-    scratch_bytes = lib.nnk_winograd_scratch_bytes(*sizes, threads, phase == "gradient", lean)
-    return geometry, (3, 3, channels, filter_count), (*positions, filter_count), scratch_bytes
+    points = _points(x_shape, window)
+    scratch_bytes = lib.nnk_winograd_scratch_bytes(
+        points, *check_sizes(name, product, 3), threads, phase == "gradient", bool(lean)
+    )
+    sizes = {"shape": geometry, "filter_count": filter_count, "points": points, "lean": bool(lean)}
+    return sizes, (3, 3, channels, filter_count), (*positions, filter_count), scratch_bytes
 
 
 def winograd_scratch_bytes(
@@ -112,7 +121,7 @@ def winograd_forward(
     """
     call = Call("winograd_forward", threads)
     count = call.shape("filters", filters, 4)[3]
-    geometry, filter_shape, out_shape, scratch_bytes = _describe(
+    sizes, filter_shape, out_shape, scratch_bytes = _describe(
         "forward", call.shape("x", x, 4), count, window, threads, lean
     )
     call.run(
@@ -124,10 +133,8 @@ def winograd_forward(
         residual=NULL if residual is None else call.reads("residual", residual, out_shape),
         out=call.writes("out", out, out_shape, may_be=("residual",)),
         scratch=call.scratch(scratch, scratch_bytes),
-        shape=geometry,
-        filter_count=count,
-        relu=relu,
-        lean=lean,
+        relu=bool(relu),
+        **sizes,
     )
 
 
@@ -144,7 +151,7 @@ def winograd_derivative(
     """The derivative by the images."""
     call = Call("winograd_derivative", threads)
     count = call.shape("filters", filters, 4)[3]
-    geometry, filter_shape, out_shape, scratch_bytes = _describe(
+    sizes, filter_shape, out_shape, scratch_bytes = _describe(
         "derivative", call.shape("dx", dx, 4), count, window, threads, lean
     )
     call.run(
@@ -153,9 +160,7 @@ def winograd_derivative(
         filters=call.reads("filters", filters, filter_shape),
         out=call.writes("dx", dx),
         scratch=call.scratch(scratch, scratch_bytes),
-        shape=geometry,
-        filter_count=count,
-        lean=lean,
+        **sizes,
     )
 
 
@@ -173,7 +178,7 @@ def winograd_gradient(
     """The gradients of the filters and the bias, summed over the batch."""
     call = Call("winograd_gradient", threads)
     count = call.shape("dfilters", dfilters, 4)[3]
-    geometry, filter_shape, out_shape, scratch_bytes = _describe(
+    sizes, filter_shape, out_shape, scratch_bytes = _describe(
         "gradient", call.shape("x", x, 4), count, window, threads, lean
     )
     call.run(
@@ -183,7 +188,5 @@ def winograd_gradient(
         out=call.writes("dfilters", dfilters, filter_shape),
         dbias=NULL if dbias is None else call.writes("dbias", dbias, count),
         scratch=call.scratch(scratch, scratch_bytes),
-        shape=geometry,
-        filter_count=count,
-        lean=lean,
+        **sizes,
     )

@@ -72,6 +72,22 @@ def test_convolution(benchmark, name, phase):
     measure(benchmark, "GFLOP/s", flops, function, *arrays, window, scratch)
 
 
+@pytest.mark.parametrize("phase", ["forward", "derivative", "gradient"])
+@pytest.mark.parametrize("name", ["32x32x64", "16x16x128", "8x8x256", "4x4x512", "2x2x512"])
+def test_winograd(benchmark, name, phase):
+    """Counted as a direct convolution."""
+    shape, count, window = CONVOLUTIONS[name]
+    x, filters, y = normal(*shape), normal(3, 3, shape[3], count), normal(*shape[:3], count)
+    arrays = {
+        "forward": (x, filters, None, y),
+        "derivative": (y, filters, x),
+        "gradient": (x, y, filters, None),
+    }[phase]
+    size_bytes = kernels.winograd_scratch_bytes(phase, shape, count, window, THREADS)
+    flops, function = 2 * y.size * filters.size / count, getattr(kernels, f"winograd_{phase}")
+    measure(benchmark, "GFLOP/s", flops, function, *arrays, window, np.empty(size_bytes, np.uint8))
+
+
 @pytest.mark.parametrize(
     "name", ["add", "batch_norm_statistics", "max_pool_forward", "adam_update", "random_normal"]
 )

@@ -49,6 +49,7 @@ def test_edges_in_channels_filters_and_tiles(bench, size):
     check(bench, (2, 4, 5, size), 3, threads=[1])
     check(bench, (2, 4, 5, 3), size, threads=[1])
     check(bench, (size, 3, 4, 2), 3, threads=[1])
+    check(bench, (size, 2, 2, size), size, threads=[1])
 
 
 def test_every_padding_and_every_remainder_of_a_tile(bench):
@@ -57,6 +58,11 @@ def test_every_padding_and_every_remainder_of_a_tile(bench):
             if size + before + after >= 3:
                 window = Window((3, 3), padding=(before, after, after, before))
                 check(bench, (2, size, size + 2, 3), 5, window, threads=[1])
+
+
+@pytest.mark.parametrize("padding", [(2, 0, 1, 1), (1, 1, 0, 2), (1, 1, 1, 2)])
+def test_2x2_images_with_other_padding(bench, padding):
+    check(bench, (3, 2, 2, 5), 4, Window((3, 3), padding=padding), threads=[1])
 
 
 def test_empty_batch(bench):
@@ -73,6 +79,7 @@ BLOCKS = {
     "tasks share out a gradient's tiles": ((1, 70, 90, 20), 17),
     "and its filters too": ((9, 16, 16, 70), 70),
     "rows longer than a block": ((1, 5, 290, 9), 33),
+    "2x2 images": ((70, 2, 2, 135), 140),
     "more wishes than fit": ((130, 6, 6, 64), 8, Window((3, 3))),
 }
 
@@ -95,8 +102,9 @@ def test_blocks_and_tasks_and_that_lean_changes_no_bit(bench, case):
 
 @pytest.mark.parametrize("parts", ["scale", "bias", "residual", "relu", "scale bias residual relu"])
 @pytest.mark.parametrize("in_place", [False, True])
-def test_epilogue(bench, parts, in_place):
-    x, filters, bias, residual = operands(bench, (2, 5, 6, 7), 37, SAME)
+@pytest.mark.parametrize("image", [(5, 6), (2, 2)])
+def test_epilogue(bench, parts, in_place, image):
+    x, filters, bias, residual = operands(bench, (2, *image, 7), 37, SAME)
     given = {"scale": bench.normal(37), "bias": bias, "residual": residual, "relu": True}
     given = {"bias": None} | {name: given[name] for name in parts.split()}
     expected = reference(x, filters, 0, residual, SAME)[0] * given.get("scale", 1)
@@ -122,9 +130,10 @@ def test_epilogue(bench, parts, in_place):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_what_is_not_finite_shows_wherever_it_should_and_stays_in_its_image(bench, isa, bad):
-    for y, x in np.ndindex(6, 6):
-        images, filters, bias, dy = map(np.array, operands(bench, (2, 6, 6, 2), 3, SAME))
+@pytest.mark.parametrize("side", [2, 5])
+def test_what_is_not_finite_shows_wherever_it_should_and_stays_in_its_image(bench, isa, bad, side):
+    for y, x in np.ndindex(side, side):
+        images, filters, bias, dy = map(np.array, operands(bench, (2, side, side, 2), 3, SAME))
         images[0, y, x, 1] = dy[0, x, y, 2] = bad
         results = passes(bench, images, filters, bias, dy, SAME)
         with kernels.use_isa("plain"):
@@ -185,3 +194,21 @@ def test_no_channels_or_filters_are_refused(channels, count):
     assert not kernels.winograd_is_faster((8, 32, 32, channels), count, SAME)
     with pytest.raises(Error, match="at least one of each"):
         kernels.winograd_scratch_bytes("gradient", (8, 32, 32, channels), count, SAME, 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "faster"),
+    [
+        ((64, 32, 32, 64), 64, True),
+        ((1, 224, 224, 64), 64, True),
+        ((64, 4, 4, 512), 512, True),
+        ((1, 4, 4, 512), 512, False),
+        ((64, 2, 2, 512), 512, True),
+        ((4, 2, 2, 512), 512, False),
+        ((64, 5, 5, 64), 64, False),
+        ((64, 1, 100, 64), 64, False),
+        ((64, 32, 32, 3), 64, False),
+    ],
+)
+def test_rule(shape, count, faster):
+    assert kernels.winograd_is_faster(shape, count, SAME) == faster

@@ -153,9 +153,10 @@ struct nnk_conv {
 
 /* The three passes of nnk_conv for a 3x3 window with stride 1. Forward gives
  * out = convolution * scale[f] + bias[f] + residual, then its relu if asked; each of the three
- * arrays may be NULL, and the residual may be out. `lean` takes less scratch for the same bits. */
+ * arrays may be NULL, and the residual may be out. `lean` takes less scratch for the same bits.
+ * `points` is 9 if both images are 2x2 with padding all round, and otherwise 36. */
 struct nnk_winograd {
-    size_t threads, filter_count;
+    size_t threads, filter_count, points;
     struct nnk_geometry shape;
     const float *x, *dy, *filters, *scale, *bias, *residual;
     float *out, *dbias;
@@ -164,8 +165,8 @@ struct nnk_winograd {
 };
 
 /* Sized as the product that the pass has at each point: see algorithms/winograd.h. */
-size_t nnk_winograd_scratch_bytes(size_t m, size_t n, size_t k, size_t threads, int gradient,
-                                  int lean);
+size_t nnk_winograd_scratch_bytes(size_t points, size_t m, size_t n, size_t k, size_t threads,
+                                  int gradient, int lean);
 
 /* The small images are (batch, height, width, channels). For the derivative, x is dy. */
 struct nnk_upsample {

@@ -30,6 +30,7 @@
 #include "winograd_transforms.h"
 #include "winograd_tile.h"
 #include "winograd_product.h"
+#include "winograd_operands.h"
 #include "winograd.h"
 
 #include "activations.h"

@@ -1,6 +1,6 @@
 /* The loops around Winograd's micro-kernel: tasks, and the blocks of a task.
  *
- * A pass is 36 products [m, k] [k, n], one for each point. Neither their operands nor their results
+ * A pass is one product [m, k] [k, n] for each point. Neither the operands nor the results
  * ever exist whole. A block of sums stays in scratch while k goes by, WINO_DEPTH at a time, and the
  * operands are transformed just before they are multiplied. Tasks share nothing but their inputs. */
 
@@ -10,7 +10,7 @@ struct piece {
 
 /* A piece of the product has one part in A, one in B and one in the result. */
 struct winograd_product {
-    size_t m, n, k;
+    size_t points, m, n, k;
     bool gradient; /* Then A is transposed, and the result is 9 dense m x n matrices. */
     float *result;
     const void *operands;
@@ -111,13 +111,14 @@ static void run_blocks(const struct winograd_product *w, const struct winograd_b
                        float *scratch, float *result) {
     const struct piece whole = b->whole;
     size_t chunks = divide_up(extent(whole.inner), WINO_DEPTH), panels = b->width / WINO_PANEL;
-    struct point_products p = {.a = scratch,
+    struct point_products p = {.points = w->points,
+                               .a = scratch,
                                .a_pitch = w->gradient ? b->height : 0,
                                .a_step = point_step(b->height, WINO_DEPTH),
                                .b_step = point_step(WINO_DEPTH, WINO_PANEL),
                                .sums_step = point_step(b->height, WINO_PANEL)};
-    float *all_b = p.a + WINO_POINTS * p.a_step;
-    float *all_sums = all_b + WINO_POINTS * p.b_step * (b->keep_b ? chunks * panels : 1);
+    float *all_b = p.a + p.points * p.a_step;
+    float *all_sums = all_b + p.points * p.b_step * (b->keep_b ? chunks * panels : 1);
     struct wishes wishes;
     wishes.at[0] = scratch;
 
@@ -133,8 +134,8 @@ static void run_blocks(const struct winograd_product *w, const struct winograd_b
             panel.columns =
                 range_from(block.columns, block.columns.begin + i * WINO_PANEL, WINO_PANEL);
             p.width = extent(panel.columns);
-            p.b = all_b + (b->keep_b ? chunk * panels + i : 0) * WINO_POINTS * p.b_step;
-            p.sums = all_sums + (chunks > 1 ? i : 0) * WINO_POINTS * p.sums_step;
+            p.b = all_b + (b->keep_b ? chunk * panels + i : 0) * p.points * p.b_step;
+            p.sums = all_sums + (chunks > 1 ? i : 0) * p.points * p.sums_step;
             if (!b->keep_b || block.rows.begin == whole.rows.begin)
                 w->make_b(w->operands, &panel, &p);
             make_wishes(w, b, &block, &panel, &wishes);
@@ -183,7 +184,7 @@ static void cut_winograd_tasks(struct winograd_grid *grid) {
 static void run_winograd(const struct winograd_product *w, const struct nnk_winograd *a) {
     struct winograd_grid grid = {
         .product = w,
-        .layout = winograd_layout(w->m, w->n, w->k, a->threads, w->gradient, a->lean),
+        .layout = winograd_layout(w->points, w->m, w->n, w->k, a->threads, w->gradient, a->lean),
         .scratch = line_aligned(a->scratch)};
     cut_winograd_tasks(&grid);
     nnk_parallel(winograd_task, &grid, grid.m_parts * grid.n_parts * grid.k_parts);

@@ -50,7 +50,7 @@ INLINE void fetch_next(struct fetcher *f, bool transposed) {
 struct point_products {
     float *a, *b, *sums;
     size_t a_step, b_step, sums_step, a_pitch;
-    size_t rows, width, depth;
+    size_t points, rows, width, depth;
     bool accumulate;
 };
 
@@ -93,9 +93,9 @@ INLINE void multiply_points_with(const struct point_products p, size_t row_step,
     size_t fetches = divide_up(p.rows, WINO_TILE_ROWS) * divide_up(p.width, TILE_WIDTH) *
                      divide_up(p.depth, TERMS_PER_FETCH);
     struct fetcher fetcher = {.at = wishes->at,
-                              .rate = (2 * wishes->count << 16) / (WINO_POINTS * fetches),
+                              .rate = (2 * wishes->count << 16) / (p.points * fetches),
                               .a_rate = p.depth * p.a_pitch / fetches};
-    for (size_t point = 0; point < WINO_POINTS; point++) {
+    for (size_t point = 0; point < p.points; point++) {
         fetcher.a = p.a + (point + 1) * p.a_step;
         for (size_t row = 0; row < p.rows; row += WINO_TILE_ROWS) {
             const float *a = p.a + point * p.a_step + row * row_step;

@@ -63,49 +63,80 @@ INLINE void gather_line(const floats m[WINO_SPAN], size_t side, floats *y) {
 #undef NEAR2
 #undef FAR2
 
+/* A line of 2 pixels, padded on both sides, needs only three points:
+ *
+ *     y0 = g1 (x1 + x0) + (g2 - g1) x1        y1 = g1 (x1 + x0) + (g0 - g1) x0
+ *
+ * Its gradient multiplies (x1 + x0, x1, x0) by (dy0 + dy1, dy0, dy1). So x and dy have the same
+ * transform, provided that x is given backwards. */
+INLINE void pair_to_points(const floats *v, size_t side, floats *u) {
+    if (side == 2)
+        u[0] = v[0] + v[1], u[1] = v[0], u[2] = v[1];
+    else
+        u[0] = v[1], u[1] = v[2] - v[1], u[2] = v[0] - v[1];
+}
+
+INLINE void pair_from_points(const floats *m, size_t side, floats *y) {
+    if (side == 2)
+        y[0] = m[0] + m[1], y[1] = m[0] + m[2];
+    else
+        y[0] = m[2], y[1] = m[0] - m[1] - m[2], y[2] = m[1];
+}
+
+/* From here on `side` counts the values of a line and `span` its points. Both are constants. */
+INLINE void line_to_points(const floats *v, size_t side, size_t span, floats *u) {
+    if (span == WINO_PAIR_SPAN)
+        pair_to_points(v, side, u);
+    else
+        side == WINO_SPAN ? spread_line(v, u) : evaluate_line(v, side, u);
+}
+
+INLINE void line_from_points(const floats *m, size_t side, size_t span, floats *y) {
+    span == WINO_PAIR_SPAN ? pair_from_points(m, side, y) : gather_line(m, side, y);
+}
+
 /* Reads a vector at cells[i] + at for each cell of a square, and writes one at to + point * step
- * for each point. A side of 6 is spread, and a smaller one evaluated. */
-INLINE void to_points_vector(const float *const *cells, size_t side, size_t at, size_t left,
-                             float *to, size_t step) {
+ * for each point. */
+INLINE void to_points_vector(const float *const *cells, size_t side, size_t span, size_t at,
+                             size_t left, float *to, size_t step) {
     floats half[WINO_SPAN][WINO_SPAN], line[WINO_SPAN], done[WINO_SPAN];
     UNROLL for (size_t x = 0; x < side; x++) {
         UNROLL for (size_t y = 0; y < side; y++)
             line[y] = load_up_to(cells[y * side + x] + at, left);
-        side == WINO_SPAN ? spread_line(line, done) : evaluate_line(line, side, done);
-        UNROLL for (size_t y = 0; y < WINO_SPAN; y++) half[y][x] = done[y];
+        line_to_points(line, side, span, done);
+        UNROLL for (size_t y = 0; y < span; y++) half[y][x] = done[y];
     }
-    UNROLL for (size_t y = 0; y < WINO_SPAN; y++) {
-        side == WINO_SPAN ? spread_line(half[y], done) : evaluate_line(half[y], side, done);
-        UNROLL for (size_t x = 0; x < WINO_SPAN; x++, to += step) {
+    UNROLL for (size_t y = 0; y < span; y++) {
+        line_to_points(half[y], side, span, done);
+        UNROLL for (size_t x = 0; x < span; x++, to += step) {
             store(to, done[x]);
-            /* Or the compiler keeps all 36 addresses on the stack. */
-            __asm__("" : "+r"(to));
+            __asm__("" : "+r"(to)); /* Or the compiler keeps all 36 addresses on the stack. */
         }
     }
 }
 
 /* `count` channels of a square. The last vector is filled out with zeros. */
-INLINE void to_points(const float *const *cells, size_t side, size_t count, float *to,
+INLINE void to_points(const float *const *cells, size_t side, size_t span, size_t count, float *to,
                       size_t step) {
     size_t at = 0;
     for (; at + LANES <= count; at += LANES)
-        to_points_vector(cells, side, at, LANES, to + at, step);
-    if (at < count) to_points_vector(cells, side, at, count % LANES, to + at, step);
+        to_points_vector(cells, side, span, at, LANES, to + at, step);
+    if (at < count) to_points_vector(cells, side, span, at, count % LANES, to + at, step);
 }
 
-/* One vector of the side x side results, from from[point * step]. */
-INLINE void from_points(const float *from, size_t step, size_t side, floats *cells) {
+/* One vector of each of the side x side results, from those at from + point * step. */
+INLINE void from_points(const float *from, size_t step, size_t side, size_t span, floats *cells) {
     floats half[WINO_SIDE][WINO_SPAN], line[WINO_SPAN], done[WINO_SIDE];
-    UNROLL for (size_t y = 0; y < WINO_SPAN; y++) {
-        UNROLL for (size_t x = 0; x < WINO_SPAN; x++, from += step) {
+    UNROLL for (size_t y = 0; y < span; y++) {
+        UNROLL for (size_t x = 0; x < span; x++, from += step) {
             line[x] = load(from);
             __asm__("" : "+r"(from));
         }
-        gather_line(line, side, done);
+        line_from_points(line, side, span, done);
         UNROLL for (size_t x = 0; x < side; x++) half[x][y] = done[x];
     }
     UNROLL for (size_t x = 0; x < side; x++) {
-        gather_line(half[x], side, done);
+        line_from_points(half[x], side, span, done);
         UNROLL for (size_t y = 0; y < side; y++) cells[y * side + x] = done[y];
     }
 }
