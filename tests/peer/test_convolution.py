@@ -55,6 +55,19 @@ def test_conv2d(seed):
     assert_like_torch("conv2d", peer, input_shape=(channels, *lengths), **window, **settings)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_conv2d_by_winograd(seed):
+    draw = random.Random(seed)
+    channels, filters = pair(draw, 8, 150)
+    lengths, padding = (pair(draw, 11, 20), draw.randint(0, 2)) if seed % 4 else ((2, 2), 1)
+
+    def peer(inputs, w):
+        return functional.conv2d(inputs[0], w["filter"], w["bias"], 1, padding)
+
+    settings = {"filters": filters, "kernel_size": 3, "padding": padding, "seed": seed}
+    assert_like_torch("conv2d", peer, input_shape=(channels, *lengths), batch=16, **settings)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_conv2dtranspose(seed):
     draw = random.Random(seed)
