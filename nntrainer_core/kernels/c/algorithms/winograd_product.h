@@ -1,8 +1,8 @@
 /* The loops around Winograd's micro-kernel: tasks, and the blocks of a task.
  *
- * A pass is one product [m, k] [k, n] for each point. Neither the operands nor the results
- * ever exist whole. A block of sums stays in scratch while k goes by, WINO_DEPTH at a time, and the
- * operands are transformed just before they are multiplied. Tasks share nothing but their inputs. */
+ * A pass is one product [m, k] [k, n] for each point. Neither the operands nor the results ever
+ * exist whole. A block of sums stays in scratch while k goes by, WINO_DEPTH at a time, and the
+ * operands are transformed just before they are multiplied. Tasks share only their inputs. */
 
 struct piece {
     struct range rows, columns, inner;
