@@ -1,7 +1,7 @@
 """A model's way to and from files, through the format that the suffix picks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.manager import deferred_interrupts
+from nntrainer_core.model.learning import forget_skipped, take_over
 from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
 from nntrainer_core.model.pieces import array_pieces
 from nntrainer_core.model.runtime import Runtime
@@ -39,7 +40,9 @@ def load(
     runtime = Runtime(from_sections(overridden(sections, reader.overrides), app, keywords), app)
     if reader.holds_weights:
         with runtime.entered():
-            load_weights(runtime, path, progress=not skip, skip=skip, partial=None)
+            report = load_weights(runtime, path, progress=not skip, skip=skip, partial=None)
+            given = {*keywords, *(key.lower().removeprefix("model.") for key in overrides)}
+            forget_skipped(runtime, report.loaded, given)
     elif skip:
         raise Error("it holds no weights, so there are none to skip", place=Place(file=str(path)))
     return runtime
@@ -57,11 +60,15 @@ def load_weights(
     report = _matched(runtime, path, skip, partial)
     whole = _snapshot(runtime)
     weights = {name: whole.weights[name] for name in report.loaded}
-    states = {name: each for name, each in whole.optimizer_state.items() if name in weights}
+    # The core's own entries start with their weight's name and a colon, or belong to no weight.
+    owners = {*weights, ""}
+    states = {k: v for k, v in whole.optimizer_state.items() if k.partition(":")[0] in owners}
     into = replace(whole, weights=weights, optimizer_state=states if progress else {})
     with deferred_interrupts():
         with _reading(path, runtime.app, "read_weights") as reader:
             stored = reader.read_weights(path, into)
+            with suppress(Error):  # a file of weights alone describes no model
+                take_over(runtime, reader.read_description(path), report.loaded)
         if progress and stored is not None:
             runtime.restore(stored)
         if len(weights) == len(whole.weights):
@@ -98,10 +105,10 @@ def save(runtime: Runtime, path: Path) -> None:
     if writer.holds_weights:
         _check_sound(runtime, path)
         snapshot = _snapshot(runtime)
-        # A copy must not write over the run that it came from, nor bring one machine's cores along.
+        # A copy must not write over the run that it came from, nor bring a machine's limits along.
         settings, changes = description.settings, {"threads": None}
         if settings.save_path is None or settings.save_path.resolve() != path.resolve():
-            changes |= {"save_path": None, "save_best_path": None}
+            changes |= dict.fromkeys(["save_path", "save_best_path", "memory_budget", "swap_dir"])
         description = replace(description, settings=settings.with_properties(**changes))
     sections = to_sections(description, runtime.app, path.resolve().parent)
     snapshot = replace(snapshot, sections=sections)
@@ -143,8 +150,8 @@ def _snapshot(runtime: Runtime) -> Snapshot:
         weights={weight.name: arena.logical(weight) for weight in arena.plan.weights},
         optimizer=runtime.app.name_of(type(optimizer)).rpartition(":")[2] if optimizer else None,
         optimizer_state={
-            weight.name: {key: arena.logical(state) for key, state in final.requests.states.items()}
-            for weight, final in arena.plan.optimizers.items()
+            entry: {key: arena.logical(state) for key, state in states.items()}
+            for entry, states in arena.plan.training_states.items()
         },
         progress=runtime.progress,
         users=users,

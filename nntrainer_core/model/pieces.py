@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from nntrainer_core.context import Array
+from nntrainer_core.manager import drop_pages
 
 PIECE_BYTES = 1 << 18
 
@@ -14,7 +15,9 @@ def array_pieces(array: Array) -> Iterator[Array]:
     A format touches a `Snapshot`'s values only through these, and is done with each piece when it
     asks for the next. So no array is copied whole, or needs to be resident at once.
     """
-    yield from _split(array)
+    for piece in _split(array):
+        yield piece
+        drop_pages(piece)
 
 
 def _split(array: Array) -> Iterator[Array]:

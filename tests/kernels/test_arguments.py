@@ -33,6 +33,7 @@ def good_calls():
         "axpy": ([2.0, f(6), f(6)], "y"),
         "moving_average": ([f(6), f(6), 0.9], "moving"),
         "sum_squares": ([f(6), f(1)], "out"),
+        "extent": ([f(6), f(1)], "out"),
         "normalize_range": ([f(6), f(6)], "out"),
         "standardize": ([f(2, 3), f(2, 3), 1.0], "out"),
         "transpose": ([f(2, 3, 4), f(2, 4, 3)], "out"),
@@ -195,6 +196,7 @@ def test_wrong_types_and_layouts(call):
 
 # The axes that are summed away, and so may have any length.
 FREE_AXES = {"sum_squares": [0], "column_sums": [0], "batch_norm_statistics": [0, 2]}
+FREE_AXES["extent"] = [0]
 
 
 def test_arrays_that_are_too_short(call):
