@@ -18,14 +18,14 @@ static void wish_for_tiles(const struct winograd *w, const struct tiled *t, cons
                            struct range tiles, struct range channels, struct wishes *wishes) {
     size_t side = t == &w->wide ? WINO_SPAN : WINO_SIDE;
     struct tile_place at = place_of_tile(w, tiles.begin);
-    for (size_t left = extent(tiles), run; left; left -= run) {
+    for (size_t left = size_of(tiles), run; left; left -= run) {
         run = smaller(left, w->across - at.x);
         struct range ys = fresh_pixels(at.y, at.y + 1, side, t->top, t->height);
         struct range xs = fresh_pixels(at.x, at.x + run, side, t->left, t->width);
-        for (size_t y = ys.begin; y < ys.end && extent(xs); y++) {
+        for (size_t y = ys.begin; y < ys.end && size_of(xs); y++) {
             size_t pixel = (at.image * t->height + y) * t->width + xs.begin;
-            wish_for(wishes, data + pixel * t->channels + channels.begin, extent(xs),
-                     extent(channels), t->channels);
+            wish_for(wishes, data + pixel * t->channels + channels.begin, size_of(xs),
+                     size_of(channels), t->channels);
         }
         at.x += run - 1;
         next_tile(w, &at);
@@ -37,7 +37,7 @@ static void wish_for_taps(const struct nnk_winograd *a, const float *data, struc
     size_t n = a->filter_count;
     for (size_t tap = 0; tap < 9; tap++)
         wish_for(wishes, data + (tap * a->shape.channels + channels.begin) * n + filters.begin,
-                 extent(channels), extent(filters), n);
+                 size_of(channels), size_of(filters), n);
 }
 
 static void convolution_wishes(const void *operands, const struct piece *a, const struct piece *b,

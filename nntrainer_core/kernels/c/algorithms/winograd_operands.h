@@ -55,13 +55,13 @@ INLINE void tiles_to_points(const struct winograd *w, const struct tiled *t, siz
                             size_t span, struct range tiles, struct range channels, float *to,
                             size_t pitch, size_t step) {
     struct tile_place at = place_of_tile(w, tiles.begin);
-    for (size_t i = 0; i < extent(tiles); i++, next_tile(w, &at)) {
+    for (size_t i = 0; i < size_of(tiles); i++, next_tile(w, &at)) {
         const float *cells[WINO_SPAN * WINO_SPAN];
         find_cells(t, t->data + channels.begin, at, side, blank_pixel, cells);
         if (span == WINO_PAIR_SPAN && t == &w->wide)
             memcpy(cells, (const float *[]){cells[3], cells[2], cells[1], cells[0]},
                    4 * sizeof *cells);
-        to_points(cells, side, span, extent(channels), to + i * pitch, step);
+        to_points(cells, side, span, size_of(channels), to + i * pitch, step);
     }
 }
 

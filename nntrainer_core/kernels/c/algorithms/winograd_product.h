@@ -38,7 +38,7 @@ struct winograd_blocks {
     bool keep_b; /* All of B fits in scratch, so only the first block transforms it. */
 };
 
-INLINE size_t extent(struct range r) { return r.end - r.begin; }
+INLINE size_t size_of(struct range r) { return r.end - r.begin; }
 
 INLINE struct range range_from(struct range whole, size_t begin, size_t most) {
     return (struct range){begin, smaller(whole.end, begin + most)};
@@ -59,7 +59,7 @@ static bool next_block(const struct winograd_blocks *b, struct piece *block) {
 
 /* The size of the fewest equal parts of `whole` that are at most `limit`, a multiple of `unit`. */
 INLINE size_t block_extent(struct range whole, size_t limit, size_t unit) {
-    return round_up(divide_up(extent(whole), divide_up(extent(whole), limit)), unit);
+    return round_up(divide_up(size_of(whole), divide_up(size_of(whole), limit)), unit);
 }
 
 /* Rows go in pairs, and those of a transposed A are written as vectors. */
@@ -70,8 +70,8 @@ INLINE size_t winograd_row_unit(const struct winograd_product *w) {
 static struct winograd_blocks cut_blocks(const struct winograd_grid *grid, struct piece whole) {
     enum { KEPT_ROWS = 4 * WINO_TILE_ROWS }; /* With B kept, a tall block saves nothing. */
     const struct winograd_layout *layout = &grid->layout;
-    size_t chunks = divide_up(extent(whole.inner), WINO_DEPTH);
-    size_t panels = divide_up(extent(whole.columns), WINO_PANEL);
+    size_t chunks = divide_up(size_of(whole.inner), WINO_DEPTH);
+    size_t panels = divide_up(size_of(whole.columns), WINO_PANEL);
     size_t kept_floats = (chunks * panels - 1) * point_step(WINO_DEPTH, WINO_PANEL) +
                          (chunks > 1 ? panels : 1) * point_step(KEPT_ROWS, WINO_PANEL);
     struct winograd_blocks b = {.whole = whole, .width = panels * WINO_PANEL};
@@ -98,10 +98,10 @@ static void make_wishes(const struct winograd_product *w, const struct winograd_
         next_b.columns = range_from(next_a.columns, next_a.columns.begin, WINO_PANEL);
     }
     struct range *tiles = w->gradient ? &next_a.inner : &next_a.rows;
-    struct range part = share(extent(*tiles), 1,
+    struct range part = share(size_of(*tiles), 1,
                               (panel->columns.begin - block->columns.begin) / WINO_PANEL,
-                              divide_up(extent(block->columns), WINO_PANEL));
-    *tiles = range_from(*tiles, tiles->begin + part.begin, extent(part));
+                              divide_up(size_of(block->columns), WINO_PANEL));
+    *tiles = range_from(*tiles, tiles->begin + part.begin, size_of(part));
     wishes->count = 0;
     w->wish(w->operands, any_a ? &next_a : NULL, any_b && !b->keep_b ? &next_b : NULL,
             block->inner.end == b->whole.inner.end ? panel : NULL, wishes);
@@ -110,7 +110,7 @@ static void make_wishes(const struct winograd_product *w, const struct winograd_
 static void run_blocks(const struct winograd_product *w, const struct winograd_blocks *b,
                        float *scratch, float *result) {
     const struct piece whole = b->whole;
-    size_t chunks = divide_up(extent(whole.inner), WINO_DEPTH), panels = b->width / WINO_PANEL;
+    size_t chunks = divide_up(size_of(whole.inner), WINO_DEPTH), panels = b->width / WINO_PANEL;
     struct point_products p = {.points = w->points,
                                .a = scratch,
                                .a_pitch = w->gradient ? b->height : 0,
@@ -127,13 +127,13 @@ static void run_blocks(const struct winograd_product *w, const struct winograd_b
                           range_from(whole.inner, whole.inner.begin, WINO_DEPTH)};
     do {
         size_t chunk = (block.inner.begin - whole.inner.begin) / WINO_DEPTH;
-        p.rows = extent(block.rows), p.depth = extent(block.inner), p.accumulate = chunk > 0;
+        p.rows = size_of(block.rows), p.depth = size_of(block.inner), p.accumulate = chunk > 0;
         w->make_a(w->operands, &block, &p);
         struct piece panel = block;
-        for (size_t i = 0; i * WINO_PANEL < extent(block.columns); i++) {
+        for (size_t i = 0; i * WINO_PANEL < size_of(block.columns); i++) {
             panel.columns =
                 range_from(block.columns, block.columns.begin + i * WINO_PANEL, WINO_PANEL);
-            p.width = extent(panel.columns);
+            p.width = size_of(panel.columns);
             p.b = all_b + (b->keep_b ? chunk * panels + i : 0) * p.points * p.b_step;
             p.sums = all_sums + (chunks > 1 ? i : 0) * p.points * p.sums_step;
             if (!b->keep_b || block.rows.begin == whole.rows.begin)
