@@ -79,6 +79,10 @@ class Settings(Configurable):
     drop_last: bool = prop(
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."
     )
+    winograd: bool = prop(
+        default=True,
+        help="If false, no layer uses Winograd's algorithm, whatever its own key says.",
+    )
     validation_split: float = prop(
         default=0.0,
         at_least=0,

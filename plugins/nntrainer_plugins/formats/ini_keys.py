@@ -59,6 +59,7 @@ _OWN_KEYS = {
     "validation_split",
     *("unit_variance", "groups", "keep_means", "causal_mask"),
     *("indices", "gate_order", "full_reverse_state"),
+    "winograd",
 }
 _OWN_KEYS_OF_TYPE = {"sgd": ["momentum"], "rnn": ["bidirectional"], "gru": ["bidirectional"]}
 

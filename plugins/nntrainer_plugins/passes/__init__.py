@@ -6,6 +6,7 @@ from nntrainer_plugins.passes.default_inputs import connect_default_inputs
 from nntrainer_plugins.passes.dense_activations import fuse_dense_activations
 from nntrainer_plugins.passes.inline import realize_activations, realize_flattens
 from nntrainer_plugins.passes.losses import attach_losses
+from nntrainer_plugins.passes.winograd import forbid_winograd
 
 
 @nn.hookimpl
@@ -16,6 +17,7 @@ def graph_passes() -> list[nn.Pass]:
         nn.Pass("flatten", 200, realize_flattens),
         nn.Pass("activation", 300, realize_activations),
         nn.Pass("composites", 400, expand_composites),
+        nn.Pass("winograd", 450, forbid_winograd),
         nn.Pass("loss", 500, attach_losses),
         nn.Pass("dense_activations", 700, fuse_dense_activations),
     ]
