@@ -44,7 +44,7 @@ from nntrainer_core.context import (
 )
 from nntrainer_core.errors import Error, Place, located, suggestion
 from nntrainer_core.graph import Description, Graph, Node, Settings, walk_shapes
-from nntrainer_core.manager import Plan, StepView
+from nntrainer_core.manager import FinalNode, Fusion, Network, Plan, StepView
 from nntrainer_core.model import (
     EpochResult,
     Format,
@@ -108,8 +108,11 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Command",
     "Connection",
     "Description",
+    "FinalNode",
     "Format",
+    "Fusion",
     "Graph",
+    "Network",
     "Node",
     "Pass",
     "Place",

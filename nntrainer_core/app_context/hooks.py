@@ -8,6 +8,7 @@ import pluggy
 
 from nntrainer_core.errors import Error
 from nntrainer_core.graph import Description, Graph
+from nntrainer_core.manager import Fusion, Network
 
 if TYPE_CHECKING:
     from nntrainer_core.app_context.registry import AppContext
@@ -39,6 +40,11 @@ class Hooks:
     @hookspec
     def graph_passes(self) -> Iterable[Pass]:
         """Give passes to run on every model."""
+        return ()
+
+    @hookspec
+    def fusions(self, network: Network) -> Iterable[Fusion]:
+        """Give the nodes of a finalized network that should run as one."""
         return ()
 
     @hookspec

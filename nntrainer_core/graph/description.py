@@ -35,6 +35,10 @@ class Settings(Configurable):
         help="By default, the cores that the process may use.",
     )
     planner: str = prop(default="packed", help="The plugin that lays out the arena.")
+    fuse: bool = prop(
+        default=True,
+        help="Let neighbouring layers share a pass over memory. Only rounding differs.",
+    )
     input_layers: tuple[Connection, ...] = prop(default=(), help="The order of the inputs.")
     label_layers: tuple[Connection, ...] = prop(
         default=(), help="The order of the labels, and of the outputs."

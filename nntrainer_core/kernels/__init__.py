@@ -34,12 +34,20 @@ from nntrainer_core.kernels._attention import (
 )
 from nntrainer_core.kernels._batch_norm import (
     batch_norm_backward,
+    batch_norm_fold,
     batch_norm_forward,
     batch_norm_frozen_derivative,
     batch_norm_scratch_bytes,
     batch_norm_statistics,
 )
 from nntrainer_core.kernels._centroids import centroid_scores, centroid_update, l2_normalize
+from nntrainer_core.kernels._channelwise import (
+    FUSED_ACTIVATIONS,
+    MASKED_ACTIVATIONS,
+    apply_mask,
+    channelwise,
+    mask_shape,
+)
 from nntrainer_core.kernels._convolution import (
     conv2d_derivative,
     conv2d_forward,
@@ -119,6 +127,8 @@ from nntrainer_core.kernels._window import Window
 __all__ = [
     "ACTIVATIONS",
     "ELEMENTWISE",
+    "FUSED_ACTIVATIONS",
+    "MASKED_ACTIVATIONS",
     "MAX_THREADS",
     "Attending",
     "Recurrence",
@@ -129,6 +139,7 @@ __all__ = [
     "add",
     "add_channel_bias",
     "add_positions",
+    "apply_mask",
     "attention_backward",
     "attention_forward",
     "attention_scratch_bytes",
@@ -137,12 +148,14 @@ __all__ = [
     "average_pool_forward",
     "axpy",
     "batch_norm_backward",
+    "batch_norm_fold",
     "batch_norm_forward",
     "batch_norm_frozen_derivative",
     "batch_norm_scratch_bytes",
     "batch_norm_statistics",
     "centroid_scores",
     "centroid_update",
+    "channelwise",
     "column_sums",
     "conv2d_derivative",
     "conv2d_forward",
@@ -170,6 +183,7 @@ __all__ = [
     "kld_derivative",
     "kld_forward",
     "l2_normalize",
+    "mask_shape",
     "matmul",
     "matmul_scratch_bytes",
     "max_pool_derivative",

@@ -1,6 +1,10 @@
-"""Batch normalization of x shaped (outer, C, inner). Statistics and weights have C elements."""
+"""Batch normalization of x shaped (outer, C, inner). Statistics and weights have C elements.
 
-from nntrainer_core.kernels._call import NULL, Array, Call, Shape, check_sizes, check_threads
+A residual, an activation and its mask are as for `channelwise`, and need inner = 1.
+"""
+
+from nntrainer_core.kernels._call import NULL, UINT8, Array, Call, Shape, check_sizes, check_threads
+from nntrainer_core.kernels._channelwise import activation_fields, mask_shape
 from nntrainer_core.kernels._native import lib
 
 
@@ -14,6 +18,8 @@ def batch_norm_scratch_bytes(shape: Shape, threads: int) -> int:
 
 def _run(call: Call, shape: Shape, scratch: Array, **fields: object) -> None:
     outer, channels, inner = shape
+    if inner != 1 and any(fields.get(k) for k in ("residual", "dresidual", "mask", "activated")):
+        raise call.error(f"the shape is {shape}, but a residual or activation needs inner = 1")
     needed = lib.nnk_batch_norm_scratch_bytes(outer * channels * inner, channels, call.threads)
     call.run(
         call.function,
@@ -52,12 +58,19 @@ def batch_norm_forward(
     epsilon: float,
     out: Array,
     scratch: Array,
+    residual: Array | None = None,
+    activation: str | None = None,
+    mask: Array | None = None,
     *,
     threads: int = 1,
 ) -> None:
-    """out = gamma (x - mean) / √(variance + epsilon) + beta. out may be x."""
+    """out = activation(gamma (x - mean) / √(variance + epsilon) + beta + residual).
+
+    out may be x or residual.
+    """
     call = Call("batch_norm_forward", threads)
-    _, channels, _ = shape = call.shape("x", x, 3)
+    outer, channels, _ = shape = call.shape("x", x, 3)
+    bits = mask_shape(outer, channels)
     _run(
         call,
         shape,
@@ -67,9 +80,24 @@ def batch_norm_forward(
         variance=call.reads("variance", variance, channels),
         gamma=call.reads("gamma", gamma, channels),
         beta=call.reads("beta", beta, channels),
-        out=call.writes("out", out, shape, ("x",)),
+        residual=NULL if residual is None else call.reads("residual", residual, shape),
+        out=call.writes("out", out, shape, ("x", "residual")),
+        mask=NULL if mask is None else call.writes("mask", mask, bits, (), UINT8),
         epsilon=epsilon,
+        **activation_fields(call, activation, masked=mask is not None),
     )
+
+
+def _derivatives(
+    call: Call, dy: Array, mask: Array | None, dx: Array | None, dresidual: Array | None
+) -> dict[str, object]:
+    shape, bits = dy.shape, mask_shape(*dy.shape[:2])
+    fields = {} if mask is None else {"mask": call.reads("mask", mask, bits, UINT8)}
+    if dx is not None:
+        fields["out"] = call.writes("dx", dx, shape, ("dy",))
+    if dresidual is not None:
+        fields["dresidual"] = call.writes("dresidual", dresidual, shape, ("dy",))
+    return fields
 
 
 def batch_norm_backward(
@@ -83,12 +111,22 @@ def batch_norm_backward(
     dgamma: Array | None,
     dbeta: Array | None,
     scratch: Array,
+    dresidual: Array | None = None,
+    mask: Array | None = None,
+    activation: str | None = None,
+    beta: Array | None = None,
     *,
     threads: int = 1,
 ) -> None:
-    """The derivative and gradients when mean and variance are those of x. dx may be dy."""
+    """The derivatives and gradients when mean and variance are those of x, in two passes.
+
+    An activation's slopes come from its mask. Where there was no residual, `activation` and `beta`
+    may be given instead, to find them again from x. One of dx and dresidual may be dy.
+    """
     call = Call("batch_norm_backward", threads)
     _, channels, _ = shape = call.shape("x", x, 3)
+    if activation and beta is None:
+        raise call.error("an activation was given, and it needs beta")
     _run(
         call,
         shape,
@@ -98,10 +136,12 @@ def batch_norm_backward(
         mean=call.reads("mean", mean, channels),
         variance=call.reads("variance", variance, channels),
         gamma=call.reads("gamma", gamma, channels),
-        out=NULL if dx is None else call.writes("dx", dx, shape, ("dy",)),
+        beta=NULL if beta is None else call.reads("beta", beta, channels),
+        **_derivatives(call, dy, mask, dx, dresidual),
         dgamma=NULL if dgamma is None else call.writes("dgamma", dgamma, channels),
         dbeta=NULL if dbeta is None else call.writes("dbeta", dbeta, channels),
         epsilon=epsilon,
+        **activation_fields(call, activation),
     )
 
 
@@ -110,12 +150,15 @@ def batch_norm_frozen_derivative(
     variance: Array,
     gamma: Array,
     epsilon: float,
-    dx: Array,
+    dx: Array | None,
     scratch: Array,
+    dresidual: Array | None = None,
+    mask: Array | None = None,
     *,
     threads: int = 1,
 ) -> None:
-    """dx = dy gamma / √(variance + epsilon), for statistics that are constants. dx may be dy."""
+    """For statistics that are constants: dresidual = dy under the mask, and
+    dx = dresidual gamma / √(variance + epsilon). One of the two may be dy."""
     call = Call("batch_norm_frozen_derivative", threads)
     _, channels, _ = shape = call.shape("dy", dy, 3)
     _run(
@@ -125,6 +168,35 @@ def batch_norm_frozen_derivative(
         dy=call.reads("dy", dy),
         variance=call.reads("variance", variance, channels),
         gamma=call.reads("gamma", gamma, channels),
-        out=call.writes("dx", dx, shape, ("dy",)),
+        **_derivatives(call, dy, mask, dx, dresidual),
+        epsilon=epsilon,
+    )
+
+
+def batch_norm_fold(
+    mean: Array,
+    variance: Array,
+    gamma: Array,
+    beta: Array,
+    epsilon: float,
+    bias: Array | None,
+    scale: Array,
+    shift: Array,
+    *,
+    threads: int = 1,
+) -> None:
+    """The scale and shift for which x scale + shift is the normalization of x + bias."""
+    call = Call("batch_norm_fold", threads)
+    (channels,) = call.shape("mean", mean, 1)
+    call.run(
+        "batch_norm_fold",
+        channels=channels,
+        mean=call.reads("mean", mean),
+        variance=call.reads("variance", variance, channels),
+        gamma=call.reads("gamma", gamma, channels),
+        beta=call.reads("beta", beta, channels),
+        bias=NULL if bias is None else call.reads("bias", bias, channels),
+        scale=call.writes("scale", scale, channels),
+        shift=call.writes("shift", shift, channels),
         epsilon=epsilon,
     )

@@ -2,14 +2,19 @@
 
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.executor import Program, StepView, Watcher
+from nntrainer_core.manager.finalize import FinalNode, Network
+from nntrainer_core.manager.fusing import Fusion
 from nntrainer_core.manager.interrupts import deferred_interrupts
 from nntrainer_core.manager.plan import LayerPlan, Plan, Route, make_plan
 from nntrainer_core.manager.schedule import Mode, Schedule, Step
 
 __all__ = [
     "Arena",
+    "FinalNode",
+    "Fusion",
     "LayerPlan",
     "Mode",
+    "Network",
     "Plan",
     "Program",
     "Route",

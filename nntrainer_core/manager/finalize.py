@@ -1,7 +1,8 @@
 """Ask each layer, in order, for its shapes, tensors and declarations, and check them."""
 
 import copy
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from nntrainer_core.context import (
     Connection,
@@ -34,6 +35,7 @@ class FinalNode:
     trained: tuple[str, ...]  # the weights that get a gradient
     needs_input_grads: tuple[bool, ...]
     rows: int | None  # of each sample, if the layer is distributed over them
+    parts: tuple[str, ...] = ()  # the nodes that it stands for, if it is fused
 
     @property
     def has_backward(self) -> bool:
@@ -46,6 +48,9 @@ class Network:
 
     graph: Graph
     nodes: dict[str, FinalNode]
+    # If anything is fused: the network before that, and where its results now come from.
+    unfused: "Network | None" = None
+    moved: Mapping[Connection, Connection] = field(default_factory=dict)
 
     def shape(self, source: Connection) -> Shape:
         return self.nodes[source.node].contract.output_shapes[source.output]
@@ -79,7 +84,7 @@ def finalize(graph: Graph, *, batch_size: int, training: bool, threads: int) -> 
                 layer.finalize(ctx)
             if ctx.contract.weights:
                 break
-        contract = _unfolded(ctx.contract, rows) if rows else ctx.contract
+        contract = unfolded_contract(ctx.contract, rows) if rows else ctx.contract
         sharing.join(node, contract)
         fixed = contract.declarations.fixed_inputs
         final = FinalNode(
@@ -107,7 +112,7 @@ def finalize(graph: Graph, *, batch_size: int, training: bool, threads: int) -> 
     return network
 
 
-def _unfolded(contract: Contract, rows: int) -> Contract:
+def unfolded_contract(contract: Contract, rows: int) -> Contract:
     """A distributed layer's contract in the graph's terms, where a sample has all its rows."""
 
     def per_sample(request: TensorRequest) -> TensorRequest:

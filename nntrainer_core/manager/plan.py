@@ -10,6 +10,7 @@ from itertools import accumulate
 from nntrainer_core.context import Layer, OptimizerInitContext, calling
 from nntrainer_core.graph import Description, Graph, file_order
 from nntrainer_core.manager.finalize import Network, finalize, share_weights
+from nntrainer_core.manager.fusing import FindFusions, fuse
 from nntrainer_core.manager.lifetimes import Lifetimes, find_lifetimes
 from nntrainer_core.manager.parts import gradients_in_parts
 from nntrainer_core.manager.ports import Ports, find_ports
@@ -174,7 +175,13 @@ class Plan:
         )
 
 
-def make_plan(graph: Graph, description: Description, planner: Planner, threads: int) -> Plan:
+def make_plan(
+    graph: Graph,
+    description: Description,
+    planner: Planner,
+    threads: int,
+    find_fusions: FindFusions,
+) -> Plan:
     """Plan for inference, and for training too if there is a way to learn."""
     settings = description.settings
     inference = finalize(graph, batch_size=settings.batch_size, training=False, threads=threads)
@@ -193,6 +200,8 @@ def make_plan(graph: Graph, description: Description, planner: Planner, threads:
             networks["train"] = network
             updates = _updates(network, weights, description, threads)
 
+    if settings.fuse:
+        networks = {mode: fuse(each, find_fusions, threads) for mode, each in networks.items()}
     routes = {
         mode: _route(network, make_schedule(network, ports, mode, updates), updates, planner)
         for mode, network in networks.items()

@@ -15,11 +15,12 @@ def make_schedule(
     network: Network, ports: Ports, mode: Mode, updates: Mapping[Tensor, Update]
 ) -> Schedule:
     """Only the nodes that the mode's results depend on get steps."""
+    outputs = [network.moved.get(source, source) for source in ports.output_sources]
     wanted = [node.name for node in network.graph.nodes if not node.inputs]
     if mode != "predict":
         wanted += (node.name for node in network.graph.nodes if node.layer.takes_labels)
     if mode != "train":
-        wanted += (source.node for source in ports.output_sources)
+        wanted += (source.node for source in outputs)
     else:
         wanted += (
             name
@@ -35,7 +36,7 @@ def make_schedule(
             forward.add(final)
     results: dict[Role, Tensor] = {}
     if mode != "train":
-        for i, source in enumerate(ports.output_sources):
+        for i, source in enumerate(outputs):
             results["output", i] = forward.value(source, "nchw")
 
     data: dict[Role, Tensor] = {}

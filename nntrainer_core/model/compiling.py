@@ -7,7 +7,7 @@ from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Scheduler, place_of, set_place
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.graph import Description, Graph, Node, run_order
-from nntrainer_core.manager import Plan, make_plan
+from nntrainer_core.manager import Fusion, Network, Plan, make_plan
 from nntrainer_core.planner import Planner
 
 
@@ -25,7 +25,11 @@ def compile_plan(description: Description, app: AppContext) -> Plan:
         planner = app.create(Planner, settings.planner)
     set_place(planner, Place(f"{settings.planner} planner"))
     threads = settings.threads or kernels.default_threads()
-    return make_plan(graph, description, planner, threads)
+
+    def find_fusions(network: Network) -> list[Fusion]:
+        return [each for offered in app.hooks.hook.fusions(network=network) for each in offered]
+
+    return make_plan(graph, description, planner, threads, find_fusions)
 
 
 def choose_scheduler(description: Description, app: AppContext) -> Scheduler | None:

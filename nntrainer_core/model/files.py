@@ -93,7 +93,8 @@ def _check_sound(runtime: Runtime, path: Path) -> None:
 def _snapshot(runtime: Runtime) -> Snapshot:
     arena, optimizer = runtime.training_arena, runtime.description.optimizer
     users: dict[str, list[Layer]] = {}
-    for node in arena.plan.routes["predict"].network.nodes.values():
+    network = arena.plan.routes["predict"].network
+    for node in (network.unfused or network).nodes.values():
         for request in node.contract.weights.values():
             users.setdefault(request.tensor.name, []).append(node.layer)
     return Snapshot(

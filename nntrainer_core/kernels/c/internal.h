@@ -48,6 +48,9 @@
     X(batch_norm_forward, nnk_batch_norm)           \
     X(batch_norm_backward, nnk_batch_norm)          \
     X(batch_norm_frozen_derivative, nnk_batch_norm) \
+    X(batch_norm_fold, nnk_batch_norm)              \
+    X(channelwise, nnk_channelwise)                 \
+    X(apply_mask, nnk_channelwise)                  \
     X(normalization_forward, nnk_normalization)     \
     X(normalization_backward, nnk_normalization)    \
     X(attention_forward, nnk_attention)             \

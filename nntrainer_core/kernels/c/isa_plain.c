@@ -11,6 +11,7 @@
 #include "plain/grouped_conv.h"
 #include "plain/resampling.h"
 #include "plain/centroids.h"
+#include "plain/channelwise.h"
 #include "plain/learning.h"
 #include "plain/tables.h"
 #include "plain/random.h"

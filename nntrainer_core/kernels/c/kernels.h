@@ -183,11 +183,26 @@ struct nnk_pooling {
     void *indices;
 };
 
-/* x, dy and out are (outer, channels, inner); the rest have one value a channel. */
+/* Arrays are (rows, width), and mean, scale and bias have a value a column. A mask has a bit a
+ * value, lowest first, and each of its rows starts a byte. `kind` counts only if `activated`. */
+struct nnk_channelwise {
+    size_t threads, rows, width;
+    const float *x, *dy, *mean, *scale, *bias, *residual;
+    float *out, *dresidual;
+    uint8_t *mask;
+    int activated;
+    enum nnk_activation_kind kind;
+};
+
+/* x, dy, out and the residuals are (outer, channels, inner); the rest have one value a channel.
+ * A residual, a mask or an activation, all as above, needs inner = 1. */
 struct nnk_batch_norm {
     size_t threads, outer, channels, inner;
-    const float *x, *dy, *mean, *variance, *gamma, *beta;
-    float *out, *batch_mean, *batch_variance, *dgamma, *dbeta;
+    const float *x, *dy, *mean, *variance, *gamma, *beta, *residual, *bias;
+    float *out, *batch_mean, *batch_variance, *dgamma, *dbeta, *dresidual, *scale, *shift;
+    uint8_t *mask;
+    int activated;
+    enum nnk_activation_kind kind;
     double epsilon;
     void *scratch;
 };

@@ -38,9 +38,12 @@ class BatchNormalization(nn.Layer):
         nn.Example(axis=2, input_shape="2:4:5"),
     )
 
+    def axis_of(self, shape: nn.Shape) -> int:
+        return self.axis or (1 if shape.channel > 1 else 3)
+
     def finalize(self, ctx: nn.InitContext) -> None:
         shape = ctx.input_shape
-        axis = self.axis or (1 if shape.channel > 1 else 3)
+        axis = self.axis_of(shape)
         length = shape[axis]
         # Kernels see (outer, length, inner). NHWC makes the channels innermost, their fast case.
         self._axes = (-1, length, shape.width if axis == 2 else 1)
@@ -65,17 +68,20 @@ class BatchNormalization(nn.Layer):
             independent_samples=not ctx.training,
         )
 
+    def _statistics(self, ctx: nn.RunContext, x: nn.Array) -> tuple[nn.Array, nn.Array]:
+        """The mean and variance to normalize with. In training, this moves the moving ones."""
+        moving = ctx.states["moving_mean"], ctx.states["moving_variance"]
+        if not ctx.training:
+            return moving
+        batch = ctx.tensors["mean"], ctx.tensors["variance"]
+        kernels.batch_norm_statistics(x, *batch, ctx.scratch, threads=ctx.threads)
+        for average, latest in zip(moving, batch, strict=True):
+            kernels.moving_average(average, latest, self.momentum)
+        return batch
+
     def forward(self, ctx: nn.RunContext) -> None:
         x, y = ctx.input.reshape(self._axes), ctx.output.reshape(self._axes)
-        mean, variance = ctx.states["moving_mean"], ctx.states["moving_variance"]
-        if ctx.training:
-            batch_mean, batch_variance = ctx.tensors["mean"], ctx.tensors["variance"]
-            kernels.batch_norm_statistics(
-                x, batch_mean, batch_variance, ctx.scratch, threads=ctx.threads
-            )
-            kernels.moving_average(mean, batch_mean, self.momentum)
-            kernels.moving_average(variance, batch_variance, self.momentum)
-            mean, variance = batch_mean, batch_variance
+        mean, variance = self._statistics(ctx, x)
         gamma, beta = ctx.weights["gamma"], ctx.weights["beta"]
         kernels.batch_norm_forward(
             x, mean, variance, gamma, beta, self.epsilon, y, ctx.scratch, threads=ctx.threads

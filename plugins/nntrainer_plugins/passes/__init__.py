@@ -3,6 +3,7 @@
 import nntrainer_core as nn
 from nntrainer_plugins.passes.composites import expand_composites
 from nntrainer_plugins.passes.default_inputs import connect_default_inputs
+from nntrainer_plugins.passes.fusions import find_fusions
 from nntrainer_plugins.passes.inline import realize_activations, realize_flattens
 from nntrainer_plugins.passes.losses import attach_losses
 
@@ -17,3 +18,8 @@ def graph_passes() -> list[nn.Pass]:
         nn.Pass("composites", 400, expand_composites),
         nn.Pass("loss", 500, attach_losses),
     ]
+
+
+@nn.hookimpl
+def fusions(network: nn.Network) -> list[nn.Fusion]:
+    return list(find_fusions(network))

@@ -27,6 +27,7 @@
 #include "centroids.h"
 
 #include "activations.h"
+#include "channelwise.h"
 #include "batch_norm.h"
 #include "losses.h"
 #include "optimizers.h"

@@ -1,16 +1,17 @@
 /* Batch normalization of x shaped (outer, channels, inner).
  *
  * Every pass is one of two things: a pair of sums for each channel, or one of the maps
- *     forward   (x - mean) x_gain + offset
- *     backward  (x - mean) x_gain + (dy + offset) dy_gain
- *     frozen    dy dy_gain
+ *     forward   (x - mean) gain + beta
+ *     backward  (x - mean) x_gain + (dy + offset) gain
+ *     frozen    dy gain
  * Means are subtracted first. Folded into an offset, they would cancel badly when |mean| >> std.
- * With inner = 1 vectors run across the channels, and otherwise along the inner axis. */
+ * With inner = 1 vectors run across the channels, and the maps are those of channelwise.h, with its
+ * residual and activation. Otherwise they run along the inner axis. */
 
 struct normalization {
     const struct nnk_batch_norm *a;
     struct batch_norm_layout layout;
-    float *x_gain, *dy_gain, *offset;
+    float *x_gain, *gain, *offset; /* gain = gamma / std */
     double *sums; /* For each task, `pitch` first sums and then `pitch` second sums. */
 };
 
@@ -32,27 +33,51 @@ INLINE void add_moved(double *first, double *second, struct moments run, double 
     *second += run.second + shift * (2 * run.first + count * shift);
 }
 
-/* With dy the sums are of dy and dy (x - mean). */
-INLINE void sum_across(const struct nnk_batch_norm *a, bool with_dy, struct range rows,
+static struct channelwise_pass as_channelwise(const struct normalization *n) {
+    const struct nnk_batch_norm *a = n->a;
+    bool dz_is_in_place = a->dresidual == a->dy && !a->mask && !a->activated;
+    struct nnk_channelwise rows = {
+        .threads = a->threads, .rows = a->outer, .width = a->channels,
+        .x = a->x, .dy = a->dy, .mean = a->mean, .scale = n->gain, .bias = a->beta,
+        .residual = a->residual, .out = a->out, .dresidual = dz_is_in_place ? NULL : a->dresidual,
+        .mask = a->mask, .activated = a->activated, .kind = a->kind,
+    };
+    return (struct channelwise_pass){rows, n->offset, n->x_gain};
+}
+
+/* With dy the sums are of dz and dz (x - mean). */
+INLINE void sum_piece(const struct nnk_channelwise *a, bool with_dy, struct piece p, float *first,
+                      float *second) {
+    floats d[PIECE_VECTORS], dz[PIECE_VECTORS];
+    load_centred(a, d, p);
+    if (with_dy) load_dz(a, d, dz, p);
+    EACH_VECTOR(i, p) {
+        floats u = with_dy ? dz[i] : d[i];
+        store(first + i * LANES, load(first + i * LANES) + u);
+        store(second + i * LANES, multiply_add(u, d[i], load(second + i * LANES)));
+    }
+}
+
+INLINE void sum_across(const struct normalization *n, bool with_dy, struct range rows,
                        struct range channels, double *first, double *second) {
     float recent_first[COLUMN_CHUNK] = {0}, recent_second[COLUMN_CHUNK] = {0};
-    size_t width = channels.end - channels.begin, step = a->channels;
-    const float *x = a->x + channels.begin, *dy = with_dy ? a->dy + channels.begin : NULL;
+    struct nnk_channelwise a = as_channelwise(n).a;
+    size_t width = channels.end - channels.begin, begin = channels.begin;
     for (size_t row = rows.begin; row < rows.end; row += FLOAT_TERMS) {
         size_t last = smaller(rows.end, row + FLOAT_TERMS);
-        const float *centre = with_dy ? a->mean + channels.begin : x + row * step;
+        if (!with_dy) a.mean = a.x + row * a.width;
         for (size_t i = row; i < last; i++) {
-            for (size_t c = 0; c < width; c += LANES) {
-                size_t at = i * step + c, left = width - c;
-                floats d = load_up_to(x + at, left) - load_up_to(centre + c, left);
-                floats u = with_dy ? load_up_to(dy + at, left) : d;
-                store(recent_first + c, load(recent_first + c) + u);
-                store(recent_second + c, multiply_add(u, d, load(recent_second + c)));
-            }
+            size_t c = 0;
+            for (; c + PIECE <= width; c += PIECE)
+                sum_piece(&a, with_dy, (struct piece){i, begin + c, PIECE_VECTORS, PIECE},
+                          recent_first + c, recent_second + c);
+            for (; c < width; c += LANES)
+                sum_piece(&a, with_dy, (struct piece){i, begin + c, 1, width - c},
+                          recent_first + c, recent_second + c);
         }
         for (size_t c = 0; c < width; c++) {
             add_moved(first + c, second + c, (struct moments){recent_first[c], recent_second[c]},
-                      with_dy ? 0 : (double)centre[c] - x[c], last - row);
+                      with_dy ? 0 : (double)a.mean[begin + c] - a.x[begin + c], last - row);
             recent_first[c] = recent_second[c] = 0;
         }
     }
@@ -97,9 +122,9 @@ static void sum_task(const void *context, size_t index, size_t tasks) {
     for (size_t c = 0; c < a->channels; c += COLUMN_CHUNK) {
         struct range channels = {c, smaller(a->channels, c + COLUMN_CHUNK)};
         if (a->dy)
-            sum_across(a, true, rows, channels, first + c, second + c);
+            sum_across(n, true, rows, channels, first + c, second + c);
         else
-            sum_across(a, false, rows, channels, first + c, second + c);
+            sum_across(n, false, rows, channels, first + c, second + c);
     }
 }
 
@@ -112,50 +137,32 @@ static struct moments channel_sums(const struct normalization *n, size_t channel
     return sums;
 }
 
-INLINE floats coefficient(const float *values, bool across, size_t channel, size_t left) {
-    return across ? load_up_to(values + channel, left) : splat(values[channel]);
-}
-
-/* A line is all the channels of one outer index if `across`, and otherwise one of them. */
-INLINE void map_lines(const struct normalization *context, size_t begin, size_t end, bool across,
-                      bool with_x, bool with_dy) {
-    const struct normalization n = *context;
-    const struct nnk_batch_norm a = *n.a;
-    size_t width = across ? a.channels : a.inner;
+/* A line is one channel of one outer index. */
+static void map_along(const void *context, size_t begin, size_t end) {
+    const struct normalization *n = context;
+    const struct nnk_batch_norm a = *n->a;
     for (size_t line = begin; line < end; line++) {
-        size_t line_channel = across ? 0 : line % a.channels;
-        for (size_t i = 0; i < width; i += LANES) {
-            size_t at = line * width + i, left = width - i, c = across ? i : line_channel;
-            floats out = with_dy ? load_up_to(a.dy + at, left) : splat(0);
-            if (with_x) out += coefficient(n.offset, across, c, left);
-            if (with_dy) out *= coefficient(n.dy_gain, across, c, left);
-            if (with_x) {
-                floats centred = load_up_to(a.x + at, left) - coefficient(a.mean, across, c, left);
-                out = multiply_add(centred, coefficient(n.x_gain, across, c, left), out);
-            }
-            store_up_to(a.out + at, out, left);
+        size_t c = line % a.channels, last = (line + 1) * a.inner;
+        floats gain = splat(n->gain[c]);
+        for (size_t at = line * a.inner; at < last; at += LANES) {
+            floats d = a.x ? load_up_to(a.x + at, last - at) - a.mean[c] : splat(0);
+            floats dy = a.dy ? load_up_to(a.dy + at, last - at) : splat(0);
+            floats out = !a.dy  ? multiply_add(d, gain, splat(a.beta[c]))
+                         : !a.x ? dy * gain
+                                : multiply_add(d, splat(n->x_gain[c]), (dy + n->offset[c]) * gain);
+            store_up_to(a.out + at, out, last - at);
         }
     }
 }
 
-static void map_some_lines(const void *context, size_t begin, size_t end) {
-    const struct normalization *n = context;
-    if (n->a->inner != 1)
-        map_lines(n, begin, end, false, n->a->x != NULL, n->a->dy != NULL);
-    else if (!n->a->dy)
-        map_lines(n, begin, end, true, true, false);
-    else if (!n->a->x)
-        map_lines(n, begin, end, true, false, true);
-    else
-        map_lines(n, begin, end, true, true, true);
-}
-
 static void map_all_lines(const struct normalization *n) {
     const struct nnk_batch_norm *a = n->a;
+    struct channelwise_pass pass = as_channelwise(n);
+    if (!a->out && !pass.a.dresidual) return;
     if (a->inner == 1)
-        nnk_parallel_for(map_some_lines, n, a->outer, a->channels, a->threads);
+        map_channelwise(&pass);
     else
-        nnk_parallel_for(map_some_lines, n, a->outer * a->channels, a->inner, a->threads);
+        nnk_parallel_for(map_along, n, a->outer * a->channels, a->inner, a->threads);
 }
 
 static double inverse_std(const struct nnk_batch_norm *a, size_t channel) {
@@ -175,40 +182,42 @@ static void batch_norm_statistics(const void *arguments) {
     }
 }
 
-static void batch_norm_forward(const void *arguments) {
-    const struct nnk_batch_norm *a = arguments;
+static struct normalization with_gains(const struct nnk_batch_norm *a) {
     struct normalization n = normalization(a);
-    for (size_t c = 0; c < a->channels; c++) {
-        n.x_gain[c] = (float)(a->gamma[c] * inverse_std(a, c));
-        n.offset[c] = a->beta[c];
-    }
+    for (size_t c = 0; c < a->channels; c++) n.gain[c] = (float)(a->gamma[c] * inverse_std(a, c));
+    return n;
+}
+
+static void batch_norm_forward(const void *arguments) {
+    struct normalization n = with_gains(arguments);
     map_all_lines(&n);
 }
 
-/* With z = (x - mean) / std:  dbeta = sum(dy),  dgamma = sum(dy z),
- * dx = gamma / std * (dy - dbeta / count - z dgamma / count). */
+/* With u = (x - mean) / std, and dz the derivative in front of any activation:
+ * dbeta = sum(dz),  dgamma = sum(dz u),  dx = gain (dz - dbeta / count - u dgamma / count). */
 static void batch_norm_backward(const void *arguments) {
     const struct nnk_batch_norm *a = arguments;
-    struct normalization n = normalization(a);
+    struct normalization n = with_gains(a);
     nnk_parallel(sum_task, &n, n.layout.tasks);
     double count = (double)a->outer * a->inner;
     for (size_t c = 0; c < a->channels; c++) {
         struct moments sums = channel_sums(&n, c);
-        double inverse = inverse_std(a, c), gain = a->gamma[c] * inverse;
-        double dbeta = sums.first, dgamma = sums.second * inverse;
+        double inverse = inverse_std(a, c), dbeta = sums.first, dgamma = sums.second * inverse;
         if (a->dbeta) a->dbeta[c] = (float)dbeta;
         if (a->dgamma) a->dgamma[c] = (float)dgamma;
-        n.dy_gain[c] = (float)gain;
-        n.x_gain[c] = (float)(-gain * inverse * dgamma / count);
+        n.x_gain[c] = (float)(-a->gamma[c] * inverse * inverse * dgamma / count);
         n.offset[c] = (float)(-dbeta / count);
     }
-    if (a->out) map_all_lines(&n);
+    map_all_lines(&n);
 }
 
-static void batch_norm_frozen_derivative(const void *arguments) {
+static void batch_norm_frozen_derivative(const void *arguments) { batch_norm_forward(arguments); }
+
+static void batch_norm_fold(const void *arguments) {
     const struct nnk_batch_norm *a = arguments;
-    struct normalization n = normalization(a);
-    for (size_t c = 0; c < a->channels; c++)
-        n.dy_gain[c] = (float)(a->gamma[c] * inverse_std(a, c));
-    map_all_lines(&n);
+    for (size_t c = 0; c < a->channels; c++) {
+        double gain = a->gamma[c] * inverse_std(a, c), bias = a->bias ? a->bias[c] : 0;
+        a->scale[c] = (float)gain;
+        a->shift[c] = (float)((bias - a->mean[c]) * gain + a->beta[c]);
+    }
 }

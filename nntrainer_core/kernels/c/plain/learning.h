@@ -27,9 +27,24 @@ static double normalized(const struct nnk_batch_norm *a, size_t c, size_t i) {
 
 static void batch_norm_forward(const void *arguments) {
     const struct nnk_batch_norm *a = arguments;
-    for (size_t c = 0; c < a->channels; c++)
-        for (size_t i = 0; i < a->outer * a->inner; i++)
-            a->out[member(a, c, i)] = (float)(a->gamma[c] * normalized(a, c, i) + a->beta[c]);
+    clear_mask(a->mask, a->outer, a->channels);
+    for (size_t c = 0; c < a->channels; c++) {
+        for (size_t i = 0; i < a->outer * a->inner; i++) {
+            size_t at = member(a, c, i);
+            double z = a->gamma[c] * normalized(a, c, i) + a->beta[c];
+            if (a->residual) z += a->residual[at];
+            mark_slope(a->mask, a->channels, at, unary_slope(a->kind, z, 1));
+            a->out[at] = (float)(a->activated ? unary_value(a->kind, z, 1) : z);
+        }
+    }
+}
+
+/* The derivative in front of the activation. */
+static double unactivated(const struct nnk_batch_norm *a, size_t c, size_t i) {
+    double dy = a->dy[member(a, c, i)];
+    if (a->mask) return mask_bit(a->mask, a->channels, member(a, c, i)) ? dy : 0;
+    if (!a->activated) return dy;
+    return dy * unary_slope(a->kind, a->gamma[c] * normalized(a, c, i) + a->beta[c], 1);
 }
 
 static void batch_norm_backward(const void *arguments) {
@@ -38,23 +53,38 @@ static void batch_norm_backward(const void *arguments) {
     for (size_t c = 0; c < a->channels; c++) {
         double dbeta = 0, dgamma = 0;
         for (size_t i = 0; i < count; i++) {
-            dbeta += a->dy[member(a, c, i)];
-            dgamma += a->dy[member(a, c, i)] * normalized(a, c, i);
+            dbeta += unactivated(a, c, i);
+            dgamma += unactivated(a, c, i) * normalized(a, c, i);
         }
         if (a->dbeta) a->dbeta[c] = (float)dbeta;
         if (a->dgamma) a->dgamma[c] = (float)dgamma;
-        for (size_t i = 0; a->out && i < count; i++) {
-            double dz = a->dy[member(a, c, i)] - (dbeta + normalized(a, c, i) * dgamma) / count;
-            a->out[member(a, c, i)] = (float)(dz * a->gamma[c] / std(a, c));
+        for (size_t i = 0; i < count; i++) {
+            double dz = unactivated(a, c, i);
+            double du = dz - (dbeta + normalized(a, c, i) * dgamma) / count;
+            if (a->dresidual) a->dresidual[member(a, c, i)] = (float)dz;
+            if (a->out) a->out[member(a, c, i)] = (float)(du * a->gamma[c] / std(a, c));
         }
     }
 }
 
 static void batch_norm_frozen_derivative(const void *arguments) {
     const struct nnk_batch_norm *a = arguments;
-    for (size_t c = 0; c < a->channels; c++)
-        for (size_t i = 0; i < a->outer * a->inner; i++)
-            a->out[member(a, c, i)] = (float)(a->dy[member(a, c, i)] / std(a, c) * a->gamma[c]);
+    for (size_t c = 0; c < a->channels; c++) {
+        for (size_t i = 0; i < a->outer * a->inner; i++) {
+            double dz = unactivated(a, c, i);
+            if (a->dresidual) a->dresidual[member(a, c, i)] = (float)dz;
+            if (a->out) a->out[member(a, c, i)] = (float)(dz / std(a, c) * a->gamma[c]);
+        }
+    }
+}
+
+static void batch_norm_fold(const void *arguments) {
+    const struct nnk_batch_norm *a = arguments;
+    for (size_t c = 0; c < a->channels; c++) {
+        double at_zero = (a->bias ? (double)a->bias[c] : 0) - a->mean[c];
+        a->scale[c] = (float)(a->gamma[c] / std(a, c));
+        a->shift[c] = (float)(a->gamma[c] * at_zero / std(a, c) + a->beta[c]);
+    }
 }
 
 /* ln softmax(x)[i] = x[i] - top - log_sum. The two are kept apart since top may be 1e30. */

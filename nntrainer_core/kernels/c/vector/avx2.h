@@ -38,3 +38,5 @@ INLINE void store_bytes(uint8_t *to, ints v) {
     __m128i bytes = _mm_packus_epi16(shorts, shorts);
     memcpy(to, &bytes, LANES);
 }
+
+INLINE uint32_t lane_bits(ints mask) { return (uint32_t)_mm256_movemask_ps((__m256)mask); }

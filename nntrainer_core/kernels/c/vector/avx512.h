@@ -24,3 +24,7 @@ INLINE ints load_bytes(const uint8_t *from) {
 INLINE void store_bytes(uint8_t *to, ints v) {
     _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)v));
 }
+
+INLINE uint32_t lane_bits(ints mask) {
+    return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
+}

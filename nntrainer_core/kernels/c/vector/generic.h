@@ -31,3 +31,11 @@ INLINE ints load_bytes(const uint8_t *from) {
 INLINE void store_bytes(uint8_t *to, ints v) {
     UNROLL for (int i = 0; i < LANES; i++) to[i] = (uint8_t)v[i];
 }
+
+/* Bit i says whether a comparison held in lane i. */
+INLINE uint32_t lane_bits(ints mask) {
+    ints weighted = mask & (1 << lane_numbers());
+    int32_t bits = 0;
+    UNROLL for (int i = 0; i < LANES; i++) bits |= weighted[i];
+    return (uint32_t)bits;
+}
