@@ -13,6 +13,7 @@ import pytest
 
 import nntrainer_core as nn
 from nntrainer_core.manager import backward_steps, lifetimes, plan, update_steps
+from nntrainer_plugins.layers import fused
 from tests.oracle import trial
 from tests.oracle.features import features
 from tests.oracle.generator import generate
@@ -196,7 +197,26 @@ def a_norm_of_one_gradient_alone(monkeypatch):
     edit_schedules(monkeypatch, lambda steps: map(alone, steps))
 
 
+def a_residual_that_gets_its_derivative_unmasked(monkeypatch):
+    backward = fused.FusedNormalization.backward
+
+    def faulty(self, ctx):
+        dy = ctx.output_grad.copy()
+        backward(self, ctx)
+        if self._residual is not None and ctx.input_grads[self._residual] is not None:
+            ctx.input_grads[self._residual][...] = dy
+
+    monkeypatch.setattr(fused.FusedNormalization, "backward", faulty)
+
+
+def a_fold_that_forgets_the_bias(monkeypatch):
+    fold = nn.kernels.batch_norm_fold
+    monkeypatch.setattr(nn.kernels, "batch_norm_fold", lambda *a: fold(*a[:5], None, *a[6:]))
+
+
 FAULTS = {
+    a_residual_that_gets_its_derivative_unmasked: ReferenceMismatchError,
+    a_fold_that_forgets_the_bias: ReferenceMismatchError,
     in_place_over_a_value_that_backward_reads: PlannerMismatchError,
     in_place_that_no_layer_offered: PlannerMismatchError,
     lifetimes_one_step_short: PlannerMismatchError,

@@ -81,6 +81,12 @@ def good_calls():
             "dx dgamma dbeta scratch",
         ),
         "batch_norm_frozen_derivative": ([f(*cube), *f(2, 3), 0.1, f(*cube), room()], "dx scratch"),
+        "batch_norm_fold": ([*f(4, 3), 0.1, *f(3, 3)], "scale shift"),
+        "channelwise": (
+            [*f(2, 4, 30), *f(2, 30), f(4, 30), "relu", f(4, 4, dtype=np.uint8)],
+            "out mask",
+        ),
+        "apply_mask": ([f(4, 4, dtype=np.uint8), *f(2, 4, 30)], "dx"),
         "activation_forward": (["relu", f(6), f(6)], "out"),
         "activation_derivative": (["relu", f(6), f(6), f(6)], "dx"),
         "softmax_forward": ([*f(2, 2, 3)], "out"),

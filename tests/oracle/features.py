@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import pairwise
 
-from tests.oracle import network, training
+from tests.oracle import chains, network, training
 from tests.oracle.images import PREPROCESSING
 from tests.oracle.kinds import KINDS
 from tests.oracle.optimizers import OPTIMIZERS, SCHEDULERS
@@ -13,7 +13,7 @@ from tests.oracle.trial import described
 def features(recipe, records):
     """Every feature, and whether this trial had it."""
     found = _of_graph(recipe) | _of_types(recipe, records) | _of_calls(recipe) | _of_plans(records)
-    return found | training.features(recipe, records)
+    return found | training.features(recipe, records) | chains.features(records)
 
 
 def _of_graph(recipe):
@@ -77,6 +77,7 @@ def _of_types(recipe, records):
     """A type counts where a derivative flows through it, unless it is where data enters."""
     steps = [step for record in records for step in record.plan.routes["train"].schedule.steps]
     derived = {s.node for s in steps if any(role == "input_grad" for role, _ in s.writes)}
+    derived |= chains.fused_into(derived, records)
     nodes = [node for node in recipe.nodes if node.name in derived or node.type in SOURCES]
     drawn = [name for name, kind in KINDS.items() if kind.frequency or name in SOURCES]
     found = {name: any(node.type == name for node in nodes) for name in drawn}

@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 
-from tests.oracle import network, training
+from tests.oracle import chains, network, training
 from tests.oracle.images import PREPROCESSING
 from tests.oracle.kinds import KINDS, Indices, MisfitError, Site, draw_indices
 from tests.oracle.layers import ACTIVATIONS
@@ -285,11 +285,12 @@ def _draw(seed, stream):
         growth.add_layer()
         training.grow(growth)
     growth.add_featured(FEATURED[seed % len(FEATURED)])
+    chained = chains.grow(growth, seed)
     for _ in range(random.randint(0, 5)):
         growth.add_layer()
         training.grow(growth)
     loss = growth.add_losses()
-    frozen = growth.frozen_stretch()
+    frozen = growth.frozen_stretch() | chained
     declared = [node.name for node in growth.nodes]
     if growth.chance(0.3):
         random.shuffle(declared)

@@ -154,10 +154,7 @@ class _Search:
                     continue
                 reads = set(declared.gradient_reads if reader.trained else ())
                 reads.update(declared.derivative_reads if any(reader.needs_input_grads) else ())
-                own = [
-                    f"input({i})" for i, s in enumerate(node.inputs) if s.node == value.node.name
-                ]
-                if reads.intersection(["input", *own]):
+                if "input" in reads:
                     return True
                 if declared.view and len(node.inputs) == 1:
                     values.append(reader)

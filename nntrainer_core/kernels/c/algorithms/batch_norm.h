@@ -42,42 +42,30 @@ static struct channelwise_pass as_channelwise(const struct normalization *n) {
         .residual = a->residual, .out = a->out, .dresidual = dz_is_in_place ? NULL : a->dresidual,
         .mask = a->mask, .activated = a->activated, .kind = a->kind,
     };
-    return (struct channelwise_pass){rows, n->offset, n->x_gain};
+    return (struct channelwise_pass){.a = rows, .offset = n->offset, .x_gain = n->x_gain};
+}
+
+/* Of the activations, only this one costs more to evaluate again than its dz does to store. */
+static bool stores_dz(const struct nnk_batch_norm *a) {
+    return a->dy && a->out && !a->mask && !a->dresidual && a->activated && a->kind == NNK_SWISH;
 }
 
 /* With dy the sums are of dz and dz (x - mean). */
-INLINE void sum_piece(const struct nnk_channelwise *a, bool with_dy, struct piece p, float *first,
-                      float *second) {
-    floats d[PIECE_VECTORS], dz[PIECE_VECTORS];
-    load_centred(a, d, p);
-    if (with_dy) load_dz(a, d, dz, p);
-    EACH_VECTOR(i, p) {
-        floats u = with_dy ? dz[i] : d[i];
-        store(first + i * LANES, load(first + i * LANES) + u);
-        store(second + i * LANES, multiply_add(u, d[i], load(second + i * LANES)));
-    }
-}
-
 INLINE void sum_across(const struct normalization *n, bool with_dy, struct range rows,
                        struct range channels, double *first, double *second) {
     float recent_first[COLUMN_CHUNK] = {0}, recent_second[COLUMN_CHUNK] = {0};
-    struct nnk_channelwise a = as_channelwise(n).a;
     size_t width = channels.end - channels.begin, begin = channels.begin;
+    struct channelwise_pass pass = as_channelwise(n);
+    pass.first = recent_first, pass.second = recent_second, pass.first_column = begin;
+    if (!stores_dz(n->a)) pass.a.out = NULL;
     for (size_t row = rows.begin; row < rows.end; row += FLOAT_TERMS) {
         size_t last = smaller(rows.end, row + FLOAT_TERMS);
-        if (!with_dy) a.mean = a.x + row * a.width;
-        for (size_t i = row; i < last; i++) {
-            size_t c = 0;
-            for (; c + PIECE <= width; c += PIECE)
-                sum_piece(&a, with_dy, (struct piece){i, begin + c, PIECE_VECTORS, PIECE},
-                          recent_first + c, recent_second + c);
-            for (; c < width; c += LANES)
-                sum_piece(&a, with_dy, (struct piece){i, begin + c, 1, width - c},
-                          recent_first + c, recent_second + c);
-        }
+        if (!with_dy) pass.a.mean = pass.a.x + row * pass.a.width;
+        in_pieces(&pass, with_dy ? SUM_DZ_PIECES : SUM_PIECES, (struct range){row, last}, channels);
         for (size_t c = 0; c < width; c++) {
+            double shift = with_dy ? 0 : (double)pass.a.mean[begin + c] - pass.a.x[begin + c];
             add_moved(first + c, second + c, (struct moments){recent_first[c], recent_second[c]},
-                      with_dy ? 0 : (double)a.mean[begin + c] - a.x[begin + c], last - row);
+                      shift, last - row);
             recent_first[c] = recent_second[c] = 0;
         }
     }
@@ -159,6 +147,7 @@ static void map_all_lines(const struct normalization *n) {
     const struct nnk_batch_norm *a = n->a;
     struct channelwise_pass pass = as_channelwise(n);
     if (!a->out && !pass.a.dresidual) return;
+    if (stores_dz(a)) pass.a.dy = a->out, pass.a.activated = false;
     if (a->inner == 1)
         map_channelwise(&pass);
     else

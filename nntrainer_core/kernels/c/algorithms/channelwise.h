@@ -7,48 +7,55 @@ enum { PIECE_VECTORS = 4, PIECE = PIECE_VECTORS * LANES };
 /* Tasks share out spans of rows, so that a single long row has work for all of them. */
 enum { SPAN = 4096 };
 
-/* `vectors` vectors from `column` of `row`, which has `left` more values. */
+/* `vectors` vectors from `column` of `row`, side by side or else `down` the rows. There are `left`
+ * values from each to the end of its row, or more than it can hold. */
 struct piece {
     size_t row, column, vectors, left;
+    bool down;
 };
 
 #define EACH_VECTOR(i, piece) UNROLL for (size_t i = 0; i < (piece).vectors; i++)
 
-INLINE floats piece_load(const float *from, struct piece p, size_t i) {
-    return load_up_to(from + i * LANES, p.left);
+INLINE size_t row_of(struct piece p, size_t i) { return p.down ? p.row + i : p.row; }
+INLINE size_t column_of(struct piece p, size_t i) { return p.column + (p.down ? 0 : i * LANES); }
+
+INLINE floats by_column(const float *from, struct piece p, size_t i) {
+    return load_up_to(from + column_of(p, i), p.left);
 }
 
-INLINE void piece_store(float *to, const floats *v, struct piece p) {
-    EACH_VECTOR(i, p) store_up_to(to + i * LANES, v[i], p.left);
+INLINE floats piece_load(const float *from, size_t width, struct piece p, size_t i) {
+    return by_column(from + row_of(p, i) * width, p, i);
 }
 
-INLINE uint8_t *piece_mask(const struct nnk_channelwise *a, struct piece p) {
-    return a->mask + p.row * divide_up(a->width, 8) + p.column / 8;
+INLINE void piece_store(float *to, size_t width, const floats *v, struct piece p) {
+    EACH_VECTOR(i, p) store_up_to(to + row_of(p, i) * width + column_of(p, i), v[i], p.left);
 }
 
-INLINE size_t piece_values(struct piece p) { return smaller(p.left, p.vectors * LANES); }
+/* A vector's bits are half a byte, a whole one, or two. */
+INLINE uint8_t *mask_byte(const struct nnk_channelwise *a, struct piece p, size_t i) {
+    return a->mask + row_of(p, i) * divide_up(a->width, 8) + column_of(p, i) / 8;
+}
 
-/* With four lanes, a piece of one vector may start in the middle of a byte. */
-INLINE size_t first_bit(struct piece p) { return LANES < 8 && p.vectors == 1 ? p.column % 8 : 0; }
+INLINE size_t first_bit(struct piece p, size_t i) { return LANES < 8 ? column_of(p, i) % 8 : 0; }
 
 INLINE void store_mask(const struct nnk_channelwise *a, const floats *z, struct piece p) {
     floats top = splat(a->kind == NNK_RELU6 ? 6 : NAN);
-    uint64_t bits = 0;
-    EACH_VECTOR(i, p) bits |= (uint64_t)lane_bits(~((z[i] <= 0.0f) | (z[i] >= top))) << i * LANES;
-    bits &= ~(uint64_t)0 >> (64 - piece_values(p));
-    uint8_t *to = piece_mask(a, p);
-    if (first_bit(p)) bits = bits << 4 | *to;
-    UNROLL for (size_t i = 0; i < divide_up(p.vectors * LANES, 8); i++)
-        if (8 * i < p.left) to[i] = (uint8_t)(bits >> 8 * i);
+    EACH_VECTOR(i, p) {
+        uint32_t bits = ~lane_bits((z[i] <= 0.0f) | (z[i] >= top));
+        bits &= (1u << smaller(p.left, LANES)) - 1;
+        uint8_t *to = mask_byte(a, p, i);
+        to[0] = (uint8_t)(first_bit(p, i) ? to[0] | bits << 4 : bits);
+        if (LANES > 8 && p.left > 8) to[1] = (uint8_t)(bits >> 8);
+    }
 }
 
 INLINE void keep_masked(const struct nnk_channelwise *a, floats *g, struct piece p) {
-    const uint8_t *from = piece_mask(a, p);
+    const ints own_bit = 1 << lane_numbers();
     EACH_VECTOR(i, p) {
-        size_t bit = first_bit(p) + i * LANES;
-        int32_t bits = from[bit / 8] >> bit % 8;
-        if (LANES > 8 && p.left > 8) bits |= from[bit / 8 + 1] << 8;
-        g[i] = keep((bits & (1 << lane_numbers())) != 0, g[i]);
+        const uint8_t *from = mask_byte(a, p, i);
+        int32_t bits = from[0] >> first_bit(p, i);
+        if (LANES > 8 && p.left > 8) bits |= from[1] << 8;
+        g[i] = keep((bits & own_bit) == own_bit, g[i]);
     }
 }
 
@@ -75,32 +82,30 @@ INLINE void through_any(enum nnk_activation_kind kind, bool back, const floats *
 
 /* Both directions find z with these two, so they agree on which side of a kink it lies. */
 INLINE void load_centred(const struct nnk_channelwise *a, floats *d, struct piece p) {
-    EACH_VECTOR(i, p) d[i] = piece_load(a->x + p.row * a->width + p.column, p, i);
-    if (a->mean) EACH_VECTOR(i, p) d[i] -= piece_load(a->mean + p.column, p, i);
+    EACH_VECTOR(i, p) d[i] = piece_load(a->x, a->width, p, i);
+    if (a->mean) EACH_VECTOR(i, p) d[i] -= by_column(a->mean, p, i);
 }
 
 INLINE void scale_and_shift(const struct nnk_channelwise *a, const floats *d, floats *z,
                             struct piece p) {
     EACH_VECTOR(i, p)
-        z[i] = multiply_add(d[i], piece_load(a->scale + p.column, p, i),
-                            piece_load(a->bias + p.column, p, i));
+        z[i] = multiply_add(d[i], by_column(a->scale, p, i), by_column(a->bias, p, i));
 }
 
 INLINE void forward_piece(const struct nnk_channelwise *a, struct piece p) {
-    size_t at = p.row * a->width + p.column;
     floats z[PIECE_VECTORS];
     load_centred(a, z, p);
     if (a->scale) scale_and_shift(a, z, z, p);
-    if (a->residual) EACH_VECTOR(i, p) z[i] += piece_load(a->residual + at, p, i);
+    if (a->residual) EACH_VECTOR(i, p) z[i] += piece_load(a->residual, a->width, p, i);
     if (a->mask) store_mask(a, z, p);
     if (!a->out) return;
     if (a->activated) through_any(a->kind, false, z, z, p);
-    piece_store(a->out + at, z, p);
+    piece_store(a->out, a->width, z, p);
 }
 
 /* dz = dy f'(z): by the mask if there is one, or else from the centred input d. */
 INLINE void load_dz(const struct nnk_channelwise *a, const floats *d, floats *dz, struct piece p) {
-    EACH_VECTOR(i, p) dz[i] = piece_load(a->dy + p.row * a->width + p.column, p, i);
+    EACH_VECTOR(i, p) dz[i] = piece_load(a->dy, a->width, p, i);
     if (a->mask) {
         keep_masked(a, dz, p);
     } else if (a->activated) {
@@ -114,54 +119,97 @@ INLINE void load_dz(const struct nnk_channelwise *a, const floats *d, floats *dz
 struct channelwise_pass {
     struct nnk_channelwise a;
     const float *offset, *x_gain;
+    float *first, *second; /* Sums for the columns from `first_column` on, in whole vectors. */
+    size_t first_column;
 };
 
 INLINE void derivative_piece(const struct channelwise_pass *pass, struct piece p) {
     const struct nnk_channelwise *a = &pass->a;
-    size_t at = p.row * a->width + p.column;
     floats d[PIECE_VECTORS] = {0}, g[PIECE_VECTORS];
     if (a->x) load_centred(a, d, p);
     load_dz(a, d, g, p);
-    if (a->dresidual) piece_store(a->dresidual + at, g, p);
+    if (a->dresidual) piece_store(a->dresidual, a->width, g, p);
     if (!a->out) return;
     if (a->x) {
         EACH_VECTOR(i, p) {
-            floats moved = g[i] + piece_load(pass->offset + p.column, p, i);
-            g[i] = multiply_add(d[i], piece_load(pass->x_gain + p.column, p, i),
-                                moved * piece_load(a->scale + p.column, p, i));
+            floats moved = g[i] + by_column(pass->offset, p, i);
+            g[i] = multiply_add(d[i], by_column(pass->x_gain, p, i),
+                                moved * by_column(a->scale, p, i));
         }
     } else if (a->scale) {
-        EACH_VECTOR(i, p) g[i] *= piece_load(a->scale + p.column, p, i);
+        EACH_VECTOR(i, p) g[i] *= by_column(a->scale, p, i);
     }
-    piece_store(a->out + at, g, p);
+    piece_store(a->out, a->width, g, p);
 }
 
-INLINE void either_piece(const struct channelwise_pass *pass, bool back, struct piece p) {
-    if (back)
+/* The sums of d = x - mean and d^2, or with dy those of dz and dz d. Any `out` gets dz. */
+INLINE void sum_piece(const struct channelwise_pass *pass, bool with_dy, struct piece p) {
+    const struct nnk_channelwise *a = &pass->a;
+    floats d[PIECE_VECTORS], dz[PIECE_VECTORS], first = {0}, second = {0};
+    load_centred(a, d, p);
+    if (with_dy) load_dz(a, d, dz, p);
+    if (with_dy && a->out) piece_store(a->out, a->width, dz, p);
+    EACH_VECTOR(i, p) {
+        size_t c = column_of(p, i) - pass->first_column;
+        if (!p.down || i == 0) first = load(pass->first + c), second = load(pass->second + c);
+        floats u = with_dy ? dz[i] : d[i];
+        first += u, second = multiply_add(u, d[i], second);
+        if (!p.down || i + 1 == p.vectors)
+            store(pass->first + c, first), store(pass->second + c, second);
+    }
+}
+
+enum piece_work { FORWARD_PIECES, DERIVATIVE_PIECES, SUM_PIECES, SUM_DZ_PIECES };
+
+INLINE void work_on(const struct channelwise_pass *pass, enum piece_work work, struct piece p) {
+    if (work == FORWARD_PIECES)
+        forward_piece(&pass->a, p);
+    else if (work == DERIVATIVE_PIECES)
         derivative_piece(pass, p);
     else
-        forward_piece(&pass->a, p);
+        sum_piece(pass, work == SUM_DZ_PIECES, p);
 }
 
-INLINE void map_spans(const struct channelwise_pass *context, bool back, size_t begin, size_t end) {
+/* Columns too few for a piece side by side are taken from several rows at once. */
+INLINE void in_pieces(const struct channelwise_pass *pass, enum piece_work work, struct range rows,
+                  struct range columns) {
+    size_t rest = columns.end - (columns.end - columns.begin) % PIECE;
+    for (size_t row = rows.begin; row < rows.end;) {
+        size_t count = rows.end - row >= PIECE_VECTORS ? PIECE_VECTORS : 1;
+        for (size_t i = row; i < row + count; i++)
+            for (size_t c = columns.begin; c < rest; c += PIECE)
+                work_on(pass, work, (struct piece){i, c, PIECE_VECTORS, LANES, false});
+        for (size_t c = rest; c < columns.end; c += LANES) {
+            size_t left = columns.end - c;
+            if (count == 1)
+                work_on(pass, work, (struct piece){row, c, 1, left, false});
+            else if (left >= LANES)
+                work_on(pass, work, (struct piece){row, c, PIECE_VECTORS, LANES, true});
+            else
+                work_on(pass, work, (struct piece){row, c, PIECE_VECTORS, left, true});
+        }
+        row += count;
+    }
+}
+
+INLINE void map_spans(const struct channelwise_pass *context, enum piece_work work, size_t begin,
+                      size_t end) {
     const struct channelwise_pass pass = *context;
     size_t width = pass.a.width, spans = divide_up(width, SPAN);
-    size_t row = begin / spans, c = begin % spans * SPAN;
-    for (size_t span = begin; span < end; span++) {
-        size_t last = smaller(width, c + SPAN);
-        for (; c + PIECE <= last; c += PIECE)
-            either_piece(&pass, back, (struct piece){row, c, PIECE_VECTORS, PIECE});
-        for (; c < last; c += LANES) either_piece(&pass, back, (struct piece){row, c, 1, last - c});
-        if (last == width) row++, c = 0;
+    while (begin < end) {
+        size_t row = begin / spans, c = begin % spans * SPAN, count = spans == 1 ? end - begin : 1;
+        in_pieces(&pass, work, (struct range){row, row + count},
+              (struct range){c, smaller(width, c + SPAN)});
+        begin += count;
     }
 }
 
 static void forward_spans(const void *pass, size_t begin, size_t end) {
-    map_spans(pass, false, begin, end);
+    map_spans(pass, FORWARD_PIECES, begin, end);
 }
 
 static void derivative_spans(const void *pass, size_t begin, size_t end) {
-    map_spans(pass, true, begin, end);
+    map_spans(pass, DERIVATIVE_PIECES, begin, end);
 }
 
 static void map_channelwise(const struct channelwise_pass *pass) {

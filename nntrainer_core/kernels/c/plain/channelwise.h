@@ -9,7 +9,8 @@ static void clear_mask(uint8_t *mask, size_t rows, size_t width) {
 }
 
 static void mark_slope(uint8_t *mask, size_t width, size_t at, double slope) {
-    if (mask && slope) mask[at / width * divide_up(width, 8) + at % width / 8] |= 1 << at % width % 8;
+    size_t row = at / width, column = at % width;
+    if (mask && slope) mask[row * divide_up(width, 8) + column / 8] |= 1 << column % 8;
 }
 
 static void channelwise(const void *arguments) {
