@@ -91,8 +91,9 @@ def _finalized(
         node=replace(first.node, layer=layer, inputs=fusion.inputs).rewired(moved),
         layer=layer,
         contract=replace(
-            own,
-            output_shapes=first.contract.output_shapes,
+            first.contract,
+            declarations=own.declarations,
+            scratch_bytes=own.scratch_bytes,
             weights={key: w for part in parts for key, w in part.contract.weights.items()},
             tensors=first.contract.tensors | own.tensors,
         ),

@@ -55,7 +55,7 @@ _RESERVED: dict[str, tuple[type[nn.Plugin] | None, Mapping[str, _Rule]]] = {
 
 # NNTrainer would refuse these, though their defaults ask for what it does anyway.
 _OWN_KEYS = {
-    *("seed", "planner", "drop_last", "warmup_steps", "restart", "label_smoothing"),
+    *("seed", "planner", "fuse", "drop_last", "warmup_steps", "restart", "label_smoothing"),
     *("unit_variance", "groups", "keep_means", "causal_mask"),
     *("indices", "gate_order", "full_reverse_state"),
 }

@@ -30,6 +30,8 @@ class FusedConvolution(Convolution):
     convolution's, which is right only in front of a `Rectifier` that has left its work here.
     """
 
+    replayable = True
+
     def __init__(self, first: nn.Layer, epsilon: float | None, activation: str | None) -> None:
         vars(self).update(vars(first))
         self._epsilon, self._activation = epsilon, activation
@@ -74,6 +76,8 @@ class FusedNormalization(BatchNormalization):
     The backward pass reads neither the output nor the residual. It finds the activation's slopes
     from x if that is kept and is all they depend on, and otherwise from a bit for each value.
     """
+
+    replayable = True
 
     def __init__(
         self, first: nn.Layer, residual: int | None, activation: str | None, *, masked: bool
@@ -140,6 +144,8 @@ class FusedNormalization(BatchNormalization):
 class FusedAddition(Addition):
     """activation(sum). As in `FusedConvolution`, the activation's derivative is not taken here."""
 
+    replayable = True
+
     def __init__(self, first: nn.Layer, activation: str) -> None:
         vars(self).update(vars(first))
         self._activation = activation
@@ -164,6 +170,8 @@ class Rectifier(Activation):
     of its own, where it can overwrite the incoming one. If masked, it keeps a bit for each value
     and lets its output go.
     """
+
+    replayable = True
 
     def __init__(self, first: nn.Layer, *, applied: bool, masked: bool) -> None:
         vars(self).update(vars(first))

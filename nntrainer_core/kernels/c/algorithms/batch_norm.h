@@ -61,7 +61,7 @@ INLINE void sum_across(const struct normalization *n, bool with_dy, struct range
     for (size_t row = rows.begin; row < rows.end; row += FLOAT_TERMS) {
         size_t last = smaller(rows.end, row + FLOAT_TERMS);
         if (!with_dy) pass.a.mean = pass.a.x + row * pass.a.width;
-        in_pieces(&pass, with_dy ? SUM_DZ_PIECES : SUM_PIECES, (struct range){row, last}, channels);
+        in_slices(&pass, with_dy ? SUM_DZ_SLICES : SUM_SLICES, (struct range){row, last}, channels);
         for (size_t c = 0; c < width; c++) {
             double shift = with_dy ? 0 : (double)pass.a.mean[begin + c] - pass.a.x[begin + c];
             add_moved(first + c, second + c, (struct moments){recent_first[c], recent_second[c]},
