@@ -15,6 +15,11 @@ import nntrainer_core as nn
 
 VERSION = 1
 MAX_BYTES = 16 << 20
+MAX_LINES = 1_000_000
+MAX_LINE_LENGTH = 1 << 20
+MAX_LAYERS = 50_000
+_MAX_SECTIONS = MAX_LAYERS + 7  # with those that are not layers
+_MAX_KEYS = 1000
 
 # What NNTrainer would refuse as a key travels in comments.
 _NOTE = "# nntrainer-core:"
@@ -49,6 +54,7 @@ class IniFile:
                 raise nn.Error(
                     f"it is larger than {MAX_BYTES >> 20} MiB, the limit for an INI file"
                 )
+            _check_count(max(data.count(b"\n"), data.count(b"\r")))
             if b"\0" in data:
                 raise nn.Error("it holds zero bytes, but it needs to be text. Save it as UTF-8.")
         # Other bytes pass as they do in file names: a comment or a path may be in any encoding.
@@ -71,6 +77,7 @@ def parse(text: str, file: str) -> list[nn.Section]:
     draft: _Draft | None = None
     for number, line in _logical_lines(text, file):
         try:
+            _check_length(line)
             if line[0] in "#;":
                 if draft is None and (note := _VERSION_NOTE.match(line)):
                     _check_version(note[1])
@@ -80,9 +87,13 @@ def parse(text: str, file: str) -> list[nn.Section]:
                 draft = None
                 title = _title(line)
                 draft = drafts.setdefault(title.lower(), _Draft(title, number))
+                if len(drafts) > _MAX_SECTIONS:
+                    raise nn.Error(f"there are more than {MAX_LAYERS:,} layers, which is the limit")
             elif draft:
                 for key, value in _properties(line):
                     draft.values[key], draft.key_lines[key] = value, number
+                if len(draft.values) > _MAX_KEYS:
+                    raise nn.Error(f"it has more than {_MAX_KEYS:,} keys, which is the limit")
         except nn.Error as error:
             error.place = nn.Place(draft.title if draft else None, file, number)
             raise
@@ -101,6 +112,8 @@ def render(sections: Iterable[nn.Section]) -> str:
         for key, value in section.values.items():
             with nn.located(nn.Place(section.name), key):
                 lines.append(f"{key} = {_quoted(str(value))}")
+                _check_length(lines[-1])
+    _check_count(len(lines))
     return "\n".join(lines) + "\n"
 
 
@@ -125,6 +138,18 @@ def _logical_lines(text: str, file: str) -> Iterator[tuple[int, str]]:
 def _swallows(previous: str, line: str) -> bool:
     in_comment = re.match(r"""[^"'#;]*+[#;]""", previous)
     return bool(in_comment and re.match(r"\s*+(?:\[|\w++\s*+=)", line))
+
+
+def _check_count(lines: int) -> None:
+    if lines > MAX_LINES:
+        raise nn.Error(f"it has {lines:,} lines, but the limit is {MAX_LINES:,}")
+
+
+def _check_length(line: str) -> None:
+    if len(line) > MAX_LINE_LENGTH:
+        raise nn.Error(
+            f"the line has {len(line):,} characters, but the limit is {MAX_LINE_LENGTH:,}"
+        )
 
 
 def _check_version(digits: str) -> None:
