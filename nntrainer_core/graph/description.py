@@ -38,6 +38,10 @@ class Settings(Configurable):
         help="By default, the cores that the process may use.",
     )
     planner: str = prop(default="packed", help="The plugin that lays out the arena.")
+    fuse: bool = prop(
+        default=True,
+        help="Let neighbouring layers share a pass over memory. Only rounding differs.",
+    )
     memory_budget: Budget | None = prop(
         default=None, help="The most that the arena may take, such as 64MiB, or min."
     )

@@ -3,11 +3,12 @@
 Filters are (height, width, C / groups, F), or with `by_channel` (height, width, C, F / groups),
 which is how a transposed convolution has them. With as many groups as channels it is depthwise.
 Other narrow groups are computed a few at once, so a value that is not finite can spoil them all.
-With `winograd`, a single group goes to those kernels wherever `winograd_is_faster`.
+With `winograd`, a single group goes to those kernels wherever `winograd_is_faster`, and `lean`
+is passed on to them.
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from nntrainer_core.errors import Error
 from nntrainer_core.kernels._call import NULL, Array, Call, Shape, check_sizes, check_threads
@@ -88,12 +89,13 @@ def grouped_conv2d_scratch_bytes(
     threads: int,
     *,
     winograd: bool = False,
+    lean: bool = False,
 ) -> int:
     """Enough for one phase on images of `x_shape`, or on any smaller batch of them."""
     if groups == 1:
         size_bytes = conv2d_scratch_bytes(phase, x_shape, filter_count, window, threads)
         if winograd and winograd_is_faster(tuple(x_shape), filter_count, window):
-            other = winograd_scratch_bytes(phase, x_shape, filter_count, window, threads)
+            other = winograd_scratch_bytes(phase, x_shape, filter_count, window, threads, lean=lean)
             return max(size_bytes, other)
         return size_bytes
     name = "grouped_conv2d_scratch_bytes"
@@ -118,11 +120,12 @@ def grouped_conv2d_forward(
     relu: bool = False,
     threads: int = 1,
     winograd: bool = False,
+    lean: bool = False,
 ) -> None:
     """As `conv2d_forward`, with the sum over the channels of the filter's own group."""
     if groups == 1:
         faster = winograd and _suits_winograd(x, filters, window)
-        dense = winograd_forward if faster else conv2d_forward
+        dense = partial(winograd_forward, lean=lean) if faster else conv2d_forward
         arguments = x, filters, bias, out, window, scratch
         dense(*arguments, scale=scale, residual=residual, relu=relu, threads=threads)
         return
@@ -154,11 +157,12 @@ def grouped_conv2d_derivative(
     by_channel: bool = False,
     threads: int = 1,
     winograd: bool = False,
+    lean: bool = False,
 ) -> None:
     """The derivative by the images. Cells that no window reads get zero."""
     if groups == 1:
         faster = winograd and _suits_winograd(dx, filters, window)
-        dense = winograd_derivative if faster else conv2d_derivative
+        dense = partial(winograd_derivative, lean=lean) if faster else conv2d_derivative
         dense(dy, filters, dx, window, scratch, threads=threads)
         return
     call = Call("grouped_conv2d_derivative", threads)
@@ -188,11 +192,12 @@ def grouped_conv2d_gradient(
     by_channel: bool = False,
     threads: int = 1,
     winograd: bool = False,
+    lean: bool = False,
 ) -> None:
     """The gradients of the filters and the bias, summed over the batch."""
     if groups == 1:
         faster = winograd and _suits_winograd(x, dfilters, window)
-        dense = winograd_gradient if faster else conv2d_gradient
+        dense = partial(winograd_gradient, lean=lean) if faster else conv2d_gradient
         dense(x, dy, dfilters, dbias, window, scratch, threads=threads)
         return
     call = Call("grouped_conv2d_gradient", threads)

@@ -11,6 +11,7 @@ from nntrainer_core.context import Layer, OptimizerInitContext, calling
 from nntrainer_core.graph import Description, Graph, file_order
 from nntrainer_core.manager import accumulation
 from nntrainer_core.manager.finalize import Network, finalize, share_weights
+from nntrainer_core.manager.fusing import FindFusions, fuse
 from nntrainer_core.manager.measures import Measures, measures_of
 from nntrainer_core.manager.parts import gradients_in_parts
 from nntrainer_core.manager.ports import Ports, find_ports
@@ -218,7 +219,13 @@ def _end_to_end(tensors: Sequence[Tensor]) -> dict[Tensor, int]:
 
 
 def make_plan(
-    graph: Graph, description: Description, planner: Planner, threads: int, *, lean: bool = False
+    graph: Graph,
+    description: Description,
+    planner: Planner,
+    threads: int,
+    find_fusions: FindFusions,
+    *,
+    lean: bool = False,
 ) -> Plan:
     """Plan for inference, and for training too if there is a way to learn."""
     settings = description.settings
@@ -240,6 +247,8 @@ def make_plan(
             networks["train"] = network
             updates = _updates(network, weights, description, threads)
 
+    if settings.fuse:
+        networks = {mode: fuse(each, find_fusions, threads) for mode, each in networks.items()}
     schedules = {mode: make_schedule(each, ports, mode, updates) for mode, each in networks.items()}
     group = None
     if "train" in networks and settings.accumulate_steps > 1:

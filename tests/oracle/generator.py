@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 
-from tests.oracle import network, training
+from tests.oracle import chains, network, training
 from tests.oracle.images import PREPROCESSING
 from tests.oracle.kinds import KINDS, Indices, MisfitError, Site, draw_indices
 from tests.oracle.layers import ACTIVATIONS
@@ -279,17 +279,19 @@ def generate(seed):
 def _draw(seed, stream):
     growth = Growth(stream)
     random = growth.random
+    most = 5 if seed % chains.EVERY else 2  # chains take the place of some layers
     for _ in range(random.choice([1, 1, 1, 2, 3])):
         growth.add_source()
-    for _ in range(random.randint(0, 5)):
+    for _ in range(random.randint(0, most)):
         growth.add_layer()
         training.grow(growth)
     growth.add_featured(FEATURED[seed % len(FEATURED)])
-    for _ in range(random.randint(0, 5)):
+    chained = chains.grow(growth, seed)
+    for _ in range(random.randint(0, most)):
         growth.add_layer()
         training.grow(growth)
     loss = growth.add_losses()
-    frozen = growth.frozen_stretch()
+    frozen = growth.frozen_stretch() | chained
     declared = [node.name for node in growth.nodes]
     if growth.chance(0.3):
         random.shuffle(declared)

@@ -56,10 +56,9 @@ _RESERVED: dict[str, tuple[type[nn.Plugin] | None, Mapping[str, _Rule]]] = {
 # NNTrainer would refuse these, though their defaults ask for what it does anyway.
 _OWN_KEYS = {
     *("seed", "planner", "drop_last", "micro_batch", "warmup_steps", "restart", "label_smoothing"),
-    "validation_split",
+    *("validation_split", "fuse", "winograd"),
     *("unit_variance", "groups", "keep_means", "causal_mask"),
     *("indices", "gate_order", "full_reverse_state"),
-    "winograd",
 }
 _OWN_KEYS_OF_TYPE = {"sgd": ["momentum"], "rnn": ["bidirectional"], "gru": ["bidirectional"]}
 

@@ -48,7 +48,8 @@ class Convolution(WeightedLayer):
                 key="groups",
             )
         self._window, output = self._fit(shape)
-        self._winograd = isinstance(self, PlanarConvolution) and self.winograd
+        winograd = isinstance(self, PlanarConvolution) and self.winograd
+        self._algorithm = {"winograd": winograd, "lean": ctx.lean}
         ctx.set_output(output := output.replace(channel=self.filters))
         logical = (self.filters, shape.channel // self.groups, *self._window.size)
         self.request_weight(ctx, "filter", logical, order=order)
@@ -75,7 +76,7 @@ class Convolution(WeightedLayer):
                 self._window,
                 self.groups,
                 ctx.threads,
-                winograd=self._winograd,
+                **self._algorithm,
             )
             ctx.request_scratch(size_bytes, phase)
 
@@ -87,7 +88,7 @@ class Convolution(WeightedLayer):
             self.groups,
             ctx.scratch,
             threads=ctx.threads,
-            winograd=self._winograd,
+            **self._algorithm,
         )
 
     def calc_gradient(self, ctx: nn.RunContext) -> None:
@@ -98,7 +99,7 @@ class Convolution(WeightedLayer):
             self.groups,
             ctx.scratch,
             threads=ctx.threads,
-            winograd=self._winograd,
+            **self._algorithm,
         )
 
     def calc_derivative(self, ctx: nn.RunContext) -> None:
@@ -109,7 +110,7 @@ class Convolution(WeightedLayer):
             self.groups,
             ctx.scratch,
             threads=ctx.threads,
-            winograd=self._winograd,
+            **self._algorithm,
         )
 
 
@@ -240,7 +241,7 @@ class Conv2DTranspose(PlanarConvolution):
         # derivative change places, and so do channels and filters.
         images = self._request(ctx, order=(2, 3, 0, 1)).physical("nhwc")
         convolution = images, ctx.input_shape.channel, self._window, self.groups, ctx.threads
-        size_bytes = partial(kernels.grouped_conv2d_scratch_bytes, winograd=self.winograd)
+        size_bytes = partial(kernels.grouped_conv2d_scratch_bytes, **self._algorithm)
         ctx.request_scratch(size_bytes("derivative", *convolution), "forward")
         ctx.request_scratch(size_bytes("gradient", *convolution), "gradient")
         ctx.request_scratch(size_bytes("forward", *convolution), "derivative")
@@ -254,7 +255,7 @@ class Conv2DTranspose(PlanarConvolution):
             ctx.scratch,
             by_channel=True,
             threads=ctx.threads,
-            winograd=self._winograd,
+            **self._algorithm,
         )
         if not self.disable_bias:
             kernels.add_channel_bias(ctx.weights["bias"], ctx.output, threads=ctx.threads)
@@ -268,7 +269,7 @@ class Conv2DTranspose(PlanarConvolution):
             ctx.scratch,
             by_channel=True,
             threads=ctx.threads,
-            winograd=self._winograd,
+            **self._algorithm,
         )
         if not self.disable_bias:
             pixels = ctx.output_grad.reshape(-1, self.filters)
@@ -283,5 +284,5 @@ class Conv2DTranspose(PlanarConvolution):
             ctx.scratch,
             by_channel=True,
             threads=ctx.threads,
-            winograd=self._winograd,
+            **self._algorithm,
         )

@@ -46,6 +46,7 @@
 #include "winograd.h"
 
 #include "activations.h"
+#include "channelwise.h"
 #include "batch_norm.h"
 #include "losses.h"
 #include "optimizers.h"
