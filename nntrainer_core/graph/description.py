@@ -38,6 +38,10 @@ class Settings(Configurable):
         help="By default, the cores that the process may use.",
     )
     planner: str = prop(default="packed", help="The plugin that lays out the arena.")
+    fuse: bool = prop(
+        default=True,
+        help="Let neighbouring layers share a pass over memory. Only rounding differs.",
+    )
     memory_budget: Budget | None = prop(
         default=None, help="The most that the arena may take, such as 64MiB, or min."
     )
@@ -79,9 +83,24 @@ class Settings(Configurable):
     drop_last: bool = prop(
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."
     )
-    save_path: Path | None = prop(default=None, help="Written after each epoch.")
+    winograd: bool = prop(
+        default=True,
+        help="If false, no layer uses Winograd's algorithm, whatever its own key says.",
+    )
+    validation_split: float = prop(
+        default=0.0,
+        at_least=0,
+        below=1,
+        help="The share of the training set that is held out, by the seed, for validation.",
+    )
+    save_path: Path | None = prop(
+        default=None, help="Written after each epoch, and when a run is stopped."
+    )
+    save_steps: int | None = prop(
+        default=None, at_least=1, help="Write save_path after every so many steps as well."
+    )
     save_best_path: Path | None = prop(
-        default=None, help="Written after each epoch whose validation is the best of its run."
+        default=None, help="Written after each epoch whose validation is the best so far."
     )
     continue_train: bool = prop(
         default=False,
@@ -99,3 +118,4 @@ class Description:
     scheduler: Scheduler | None
     settings: Settings
     data_sets: Mapping[str, Producer]
+    queued_batches: int = 0  # the most that a producer passed to `fit` has asked to read ahead

@@ -34,12 +34,20 @@ from nntrainer_core.kernels._attention import (
 )
 from nntrainer_core.kernels._batch_norm import (
     batch_norm_backward,
+    batch_norm_fold,
     batch_norm_forward,
     batch_norm_frozen_derivative,
     batch_norm_scratch_bytes,
     batch_norm_statistics,
 )
 from nntrainer_core.kernels._centroids import centroid_scores, centroid_update, l2_normalize
+from nntrainer_core.kernels._channelwise import (
+    FUSED_ACTIVATIONS,
+    MASKED_ACTIVATIONS,
+    apply_mask,
+    channelwise,
+    mask_shape,
+)
 from nntrainer_core.kernels._convolution import (
     conv2d_derivative,
     conv2d_forward,
@@ -47,6 +55,7 @@ from nntrainer_core.kernels._convolution import (
     conv2d_scratch_bytes,
 )
 from nntrainer_core.kernels._extent import extent
+from nntrainer_core.kernels._feeding import RecordReader, range_test
 from nntrainer_core.kernels._grouped_convolution import (
     add_channel_bias,
     grouped_conv2d_derivative,
@@ -116,12 +125,22 @@ from nntrainer_core.kernels._tables import (
 )
 from nntrainer_core.kernels._take import take_derivative, take_forward
 from nntrainer_core.kernels._window import Window
+from nntrainer_core.kernels._winograd import (
+    winograd_derivative,
+    winograd_forward,
+    winograd_gradient,
+    winograd_is_faster,
+    winograd_scratch_bytes,
+)
 
 __all__ = [
     "ACTIVATIONS",
     "ELEMENTWISE",
+    "FUSED_ACTIVATIONS",
+    "MASKED_ACTIVATIONS",
     "MAX_THREADS",
     "Attending",
+    "RecordReader",
     "Recurrence",
     "Window",
     "activation_derivative",
@@ -130,6 +149,7 @@ __all__ = [
     "add",
     "add_channel_bias",
     "add_positions",
+    "apply_mask",
     "attention_backward",
     "attention_forward",
     "attention_scratch_bytes",
@@ -138,12 +158,14 @@ __all__ = [
     "average_pool_forward",
     "axpy",
     "batch_norm_backward",
+    "batch_norm_fold",
     "batch_norm_forward",
     "batch_norm_frozen_derivative",
     "batch_norm_scratch_bytes",
     "batch_norm_statistics",
     "centroid_scores",
     "centroid_update",
+    "channelwise",
     "column_sums",
     "conv2d_derivative",
     "conv2d_forward",
@@ -172,6 +194,7 @@ __all__ = [
     "kld_derivative",
     "kld_forward",
     "l2_normalize",
+    "mask_shape",
     "matmul",
     "matmul_scratch_bytes",
     "max_pool_derivative",
@@ -190,6 +213,7 @@ __all__ = [
     "put_rows",
     "random_normal",
     "random_uniform",
+    "range_test",
     "recurrent_backward",
     "recurrent_forward",
     "recurrent_scratch_bytes",
@@ -212,5 +236,10 @@ __all__ = [
     "upsample_derivative",
     "upsample_forward",
     "use_isa",
+    "winograd_derivative",
+    "winograd_forward",
+    "winograd_gradient",
+    "winograd_is_faster",
+    "winograd_scratch_bytes",
     "zoneout",
 ]

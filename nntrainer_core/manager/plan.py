@@ -11,6 +11,7 @@ from nntrainer_core.context import Layer, OptimizerInitContext, calling
 from nntrainer_core.graph import Description, Graph, file_order
 from nntrainer_core.manager import accumulation
 from nntrainer_core.manager.finalize import Network, finalize, share_weights
+from nntrainer_core.manager.fusing import FindFusions, fuse
 from nntrainer_core.manager.measures import Measures, measures_of
 from nntrainer_core.manager.parts import gradients_in_parts
 from nntrainer_core.manager.ports import Ports, find_ports
@@ -113,14 +114,36 @@ class Plan:
         return sum(tensor.size_bytes for tensor in self.persistent_offsets)
 
     @cached_property
+    def queued_batches(self) -> int:
+        """How many batches can be read ahead. The data sets take turns in that room."""
+        sets = self.description.data_sets
+        used = (sets[name] for name in sets if self.training or name != "train_set")
+        return max([self.description.queued_batches, *(each.buffer_size for each in used)])
+
+    @cached_property
+    def queued_tensors(self) -> tuple[Tensor, ...]:
+        """One batch of the queue: the inputs, then the labels."""
+        return tuple(
+            Tensor(p.name, p.name, TensorKind.DATA, (self.batch_size, *p.shape.sample), p.dtype)
+            for p in (*self.ports.inputs, *self.ports.labels)
+        )
+
+    @cached_property
+    def queue_bytes(self) -> int:
+        """The batch queue, which lies at the arena's end."""
+        return self.queued_batches * sum(tensor.size_bytes for tensor in self.queued_tensors)
+
+    @cached_property
     def arena_bytes(self) -> int:
         """All the memory that the model will take, kernel scratch included."""
-        return self.persistent_bytes + max(route.height_bytes for route in self.routes.values())
+        height_bytes = max(route.height_bytes for route in self.routes.values())
+        return self.persistent_bytes + height_bytes + self.queue_bytes
 
     @cached_property
     def lower_bound_bytes(self) -> int:
         """The most bytes that are live at one step."""
-        return self.persistent_bytes + max(route.peak_bytes for route in self.routes.values())
+        peak_bytes = max(route.peak_bytes for route in self.routes.values())
+        return self.persistent_bytes + peak_bytes + self.queue_bytes
 
     @cached_property
     def unshared_bytes(self) -> int:
@@ -128,12 +151,14 @@ class Plan:
         if self.unlimited:
             return self.unlimited.unshared_bytes
         sums = (sum(t.size_bytes for t in route.transients) for route in self.routes.values())
-        return self.persistent_bytes + max(sums)
+        return self.persistent_bytes + max(sums) + self.queue_bytes
 
     @cached_property
     def bytes_by_kind(self) -> dict[TensorKind, int]:
         """The total of each kind of tensor, before those that never meet are overlaid."""
-        return {k: sum(layer.bytes_by_kind[k] for layer in self.layers) for k in TensorKind}
+        totals = {k: sum(layer.bytes_by_kind[k] for layer in self.layers) for k in TensorKind}
+        totals[TensorKind.DATA] += self.queue_bytes
+        return totals
 
     @cached_property
     def peak_bytes_by_kind(self) -> dict[TensorKind, int]:
@@ -141,7 +166,7 @@ class Plan:
         route = max(self.routes.values(), key=lambda each: each.peak_bytes)
         buffers, at = route.lifetimes.buffers, route.fullest_step
         live = [t for i, t in route.owners.items() if buffers[i].start <= at < buffers[i].end]
-        totals = dict.fromkeys(TensorKind, 0)
+        totals = dict.fromkeys(TensorKind, 0) | {TensorKind.DATA: self.queue_bytes}
         for tensor in (*self.persistent_offsets, *live):
             totals[tensor.kind] += tensor.size_bytes
         return totals
@@ -194,7 +219,13 @@ def _end_to_end(tensors: Sequence[Tensor]) -> dict[Tensor, int]:
 
 
 def make_plan(
-    graph: Graph, description: Description, planner: Planner, threads: int, *, lean: bool = False
+    graph: Graph,
+    description: Description,
+    planner: Planner,
+    threads: int,
+    find_fusions: FindFusions,
+    *,
+    lean: bool = False,
 ) -> Plan:
     """Plan for inference, and for training too if there is a way to learn."""
     settings = description.settings
@@ -216,6 +247,8 @@ def make_plan(
             networks["train"] = network
             updates = _updates(network, weights, description, threads)
 
+    if settings.fuse:
+        networks = {mode: fuse(each, find_fusions, threads) for mode, each in networks.items()}
     schedules = {mode: make_schedule(each, ports, mode, updates) for mode, each in networks.items()}
     group = None
     if "train" in networks and settings.accumulate_steps > 1:

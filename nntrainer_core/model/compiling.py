@@ -1,13 +1,14 @@
 """From a description to a plan, through the passes and the planner that the registry has."""
 
 import warnings
+from functools import partial
 
 from nntrainer_core import kernels
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Scheduler, place_of, set_place
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.graph import Description, Graph, Node, run_order
-from nntrainer_core.manager import Plan, make_plan
+from nntrainer_core.manager import Fusion, Network, Plan, make_plan
 from nntrainer_core.planner import Planner
 
 
@@ -25,14 +26,16 @@ def compile_plan(description: Description, app: AppContext) -> Plan:
         planner = app.create(Planner, settings.planner)
     set_place(planner, Place(f"{settings.planner} planner"))
     threads = settings.threads or kernels.default_threads()
-    plan = make_plan(graph, description, planner, threads)
+
+    def find_fusions(network: Network) -> list[Fusion]:
+        return [each for offered in app.hooks.hook.fusions(network=network) for each in offered]
+
+    planned = partial(make_plan, graph, description, planner, threads, find_fusions)
     if settings.memory_budget is None and not planner.exercises:
-        return plan
+        return planned()
     from nntrainer_core.manager.budget import within_budget
 
-    return within_budget(
-        plan, lambda: make_plan(graph, description, planner, threads, lean=True), planner
-    )
+    return within_budget(planned(), partial(planned, lean=True), planner)
 
 
 def choose_scheduler(description: Description, app: AppContext) -> Scheduler | None:

@@ -14,7 +14,7 @@ from nntrainer_core.model.learning import forget_skipped, take_over
 from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
 from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.runtime import Runtime
-from nntrainer_core.model.sections import from_sections, overridden, to_sections
+from nntrainer_core.model.sections import Section, from_sections, overridden, to_sections
 from nntrainer_core.model.storage import (
     Format,
     Snapshot,
@@ -116,6 +116,13 @@ def save(runtime: Runtime, path: Path) -> None:
         writer.write(file, snapshot)
 
 
+def described_in(path: Path, app: AppContext) -> Sequence[Section]:
+    """The file's description, which is empty if its format has none."""
+    with _reading(path, app, "read_description") as reader:
+        describes = type(reader).read_description is not Format.read_description
+        return reader.read_description(path) if describes else ()
+
+
 def check_can_save(runtime: Runtime, path: Path) -> None:
     if not format_for(path, runtime.app).holds_weights:
         raise Error(f"{path.name} would hold no weights. Save to a .safetensors file.")
@@ -142,7 +149,8 @@ def _check_sound(runtime: Runtime, path: Path) -> None:
 def _snapshot(runtime: Runtime) -> Snapshot:
     arena, optimizer = runtime.training_arena, runtime.description.optimizer
     users: dict[str, list[Layer]] = {}
-    for node in arena.plan.routes["predict"].network.nodes.values():
+    network = arena.plan.routes["predict"].network
+    for node in (network.unfused or network).nodes.values():
         for request in node.contract.weights.values():
             users.setdefault(request.tensor.name, []).append(node.layer)
     return Snapshot(

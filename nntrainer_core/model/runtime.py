@@ -1,8 +1,8 @@
 """All that a model holds: its description, and the plan, arena and counters made from it."""
 
+import copy
 import math
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TypeVar
@@ -15,7 +15,8 @@ from nntrainer_core.manager import Arena, Mode, Plan, Program, Watcher, deferred
 from nntrainer_core.manager.accumulation import BATCHES, UPDATES
 from nntrainer_core.manager.skipping import SKIPPED
 from nntrainer_core.model.compiling import choose_scheduler, compile_plan
-from nntrainer_core.model.storage import Progress
+from nntrainer_core.model.locking import ModelLock
+from nntrainer_core.model.storage import Progress, RunState
 
 T = TypeVar("T")
 
@@ -26,8 +27,8 @@ _MAX_PROGRAMS = 8
 class _Entry:
     """A class, because a generator would cost every step a few microseconds."""
 
-    def __init__(self, app: AppContext) -> None:
-        self._app, self._lock = app, threading.RLock()
+    def __init__(self, app: AppContext, lock: ModelLock) -> None:
+        self._app, self._lock = app, lock
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -46,11 +47,15 @@ class Runtime:
         self.app = app
         self.clock = Clock(description.settings.seed)
         self.epoch = 0
+        self.run_state = RunState()
+        self.has_read_data = False  # whether the position in `run_state` was reached here
+        self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
         self.holds_half_a_step = False
         self.watcher: Watcher | None = None
         self._scheduler = choose_scheduler(description, app)
         self._first_iterations: dict[str, int] = {}
-        self._entry = _Entry(app)
+        self.lock = ModelLock()
+        self._entry = _Entry(app, self.lock)
         self._plan: Plan | None = None
         self._arena: Arena | None = None
         self._programs: dict[tuple[Mode, int], Program] = {}
@@ -83,7 +88,8 @@ class Runtime:
 
     @property
     def progress(self) -> Progress:
-        return Progress(self.epoch, self.clock.iteration, dict(self._first_iterations))
+        firsts = dict(self._first_iterations)
+        return Progress(self.epoch, self.clock.iteration, firsts, self.run_state)
 
     def change(self, description: Description, *, move: bool = False) -> None:
         """Take a changed description. If it cannot be planned or held, the old one stays."""
@@ -160,6 +166,7 @@ class Runtime:
         """Take counters from a file. Optimizer state that came with none starts afresh."""
         arena, restored = self.training_arena, progress.first_iterations
         self.epoch, self.clock.iteration = progress.epoch, progress.iteration
+        self.run_state, self.has_read_data = progress.run, False
         for entry, states in arena.plan.training_states.items():
             self._first_iterations[entry] = restored.get(entry, progress.iteration)
             for state in () if entry in restored else states.values():
@@ -177,6 +184,7 @@ class Runtime:
         settings = self.description.settings.with_properties(save_path=None, save_best_path=None)
         twin = Runtime(replace(self.description, settings=settings), self.app)
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
+        twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
         twin.holds_half_a_step = self.holds_half_a_step
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
@@ -215,6 +223,8 @@ class Runtime:
             raise
 
     def _move_into(self, plan: Plan, old: Arena | None, *, release: bool) -> None:
+        if self.halt_queue:
+            self.halt_queue()
         with deferred_interrupts(), located(place_of(self.description.settings)):
             arena = Arena(plan)
             arena.take_over(old, self.clock.seed, release=release)

@@ -1,10 +1,16 @@
 """Speed of single kernels on two threads, at shapes from the benchmark models.
 
-Each case records its rate, from its fastest round, in `extra_info`. Convolutions are counted as if
-no padding were skipped.
+Each case records its rate, from its fastest round, and the measured ceiling in `extra_info`.
+Convolutions are counted as if no padding were skipped.
 """
 
+import functools
+import json
 import math
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,12 +29,26 @@ def normal(*shape):
     return array
 
 
+@functools.cache
+def ceilings():
+    """What bench/peak.c measures on one core, times the threads. Nothing without a compiler."""
+    if not shutil.which("cc"):
+        return {}
+    source = Path(__file__).parents[2] / "bench" / "peak.c"
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-O2", "-march=native", "-ffp-contract=fast"]
+        subprocess.run(["cc", *flags, source, "-o", f"{folder}/peak"], check=True)
+        peak = json.loads(subprocess.check_output([f"{folder}/peak"]))
+    return {"GFLOP/s": THREADS * peak["gflops_per_core"], "GB/s": THREADS * peak["gb_per_core"]}
+
+
 def measure(benchmark, unit, amount, function, *arguments):
     benchmark.pedantic(function, arguments, {"threads": THREADS}, rounds=10, warmup_rounds=1)
     if benchmark.stats:
         rate = amount / benchmark.stats["min"] / 1e9
         benchmark.extra_info[unit] = rate
-        print(f"{benchmark.name}: {rate:.0f} {unit}")
+        benchmark.extra_info["ceiling"] = ceiling = ceilings().get(unit, math.nan)
+        print(f"{benchmark.name}: {rate:.0f} {unit}, {rate / ceiling:.0%} of {ceiling:.0f}")
 
 
 @pytest.mark.parametrize("layout", ["NN", "NT", "TN"])
@@ -42,6 +62,16 @@ def test_gemm(benchmark, sizes, layout):
     measure(benchmark, "GFLOP/s", 2 * math.prod(sizes), kernels.gemm, a, b, out, scratch)
 
 
+@pytest.mark.parametrize("layout", ["NN", "NT", "TN"])
+@pytest.mark.parametrize("batch", [1, 5])
+def test_skinny_gemm(benchmark, batch, layout):
+    """The same products for a few samples, which pass over the weight or its gradient once."""
+    x, w, y = normal(batch, 3072), normal(3072, 2048), normal(batch, 2048)
+    a, b, out = {"NN": (x, w, y), "NT": (y, w.T, x), "TN": (x.T, y, w)}[layout]
+    scratch = np.empty(kernels.gemm_scratch_bytes(*out.shape, len(b), THREADS), np.uint8)
+    measure(benchmark, "GB/s", w.nbytes, kernels.gemm, a, b, out, scratch)
+
+
 SAME = Window((3, 3), padding=(1, 1, 1, 1))
 CONVOLUTIONS = {
     "32x32x64": ((64, 32, 32, 64), 64, SAME),
@@ -52,6 +82,11 @@ CONVOLUTIONS = {
     "stride2": ((64, 32, 32, 64), 128, Window((3, 3), (2, 2), padding=(1, 1, 1, 1))),
     "lenet1": ((32, 28, 28, 1), 6, Window((5, 5))),
     "lenet2": ((32, 12, 12, 6), 16, Window((5, 5))),
+    "stem": ((4, 224, 224, 3), 64, Window((7, 7), (2, 2), padding=(3, 3, 3, 3))),
+    "sensor": ((32, 1, 128, 9), 64, Window((1, 7), padding=(0, 0, 3, 3))),
+    "narrow1x1": ((16, 48, 48, 16), 96, Window((1, 1))),
+    "wide1x1": ((16, 6, 6, 96), 576, Window((1, 1))),
+    "batch1": ((1, 4, 4, 512), 512, SAME),
 }
 
 
@@ -70,6 +105,38 @@ def test_convolution(benchmark, name, phase):
     flops = 2 * y.size * filters.size / count
     function = getattr(kernels, f"conv2d_{phase}")
     measure(benchmark, "GFLOP/s", flops, function, *arrays, window, scratch)
+
+
+@pytest.mark.parametrize("phase", ["forward", "derivative", "gradient"])
+@pytest.mark.parametrize("name", ["32x32x64", "16x16x128", "8x8x256", "4x4x512", "2x2x512"])
+def test_winograd(benchmark, name, phase):
+    """Counted as a direct convolution."""
+    shape, count, window = CONVOLUTIONS[name]
+    x, filters, y = normal(*shape), normal(3, 3, shape[3], count), normal(*shape[:3], count)
+    arrays = {
+        "forward": (x, filters, None, y),
+        "derivative": (y, filters, x),
+        "gradient": (x, y, filters, None),
+    }[phase]
+    size_bytes = kernels.winograd_scratch_bytes(phase, shape, count, window, THREADS)
+    flops, function = 2 * y.size * filters.size / count, getattr(kernels, f"winograd_{phase}")
+    measure(benchmark, "GFLOP/s", flops, function, *arrays, window, np.empty(size_bytes, np.uint8))
+
+
+@pytest.mark.parametrize("phase", ["forward", "derivative", "gradient"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_depthwise(benchmark, stride, phase):
+    window = Window((3, 3), (stride, stride), padding=(1, 1, 1, 1))
+    x, filters = normal(16, 24, 24, 144), normal(3, 3, 1, 144)
+    y = normal(16, *window.output_size(24, 24), 144)
+    arrays = {
+        "forward": (x, filters, None, y),
+        "derivative": (y, filters, x),
+        "gradient": (x, y, filters, None),
+    }[phase]
+    size = kernels.grouped_conv2d_scratch_bytes(phase, x.shape, 144, window, 144, THREADS)
+    function, scratch = getattr(kernels, f"grouped_conv2d_{phase}"), np.empty(size, np.uint8)
+    measure(benchmark, "GB/s", x.nbytes + y.nbytes, function, *arrays, window, 144, scratch)
 
 
 @pytest.mark.parametrize(

@@ -26,12 +26,16 @@
     X(take_forward, nnk_take)                       \
     X(take_derivative, nnk_take)                    \
     X(gemm, nnk_gemm)                               \
+    X(gemm_then, nnk_gemm_then)                     \
     X(conv2d_forward, nnk_conv)                     \
     X(conv2d_derivative, nnk_conv)                  \
     X(conv2d_gradient, nnk_conv)                    \
     X(grouped_conv2d_forward, nnk_conv)             \
     X(grouped_conv2d_derivative, nnk_conv)          \
     X(grouped_conv2d_gradient, nnk_conv)            \
+    X(winograd_forward, nnk_winograd)               \
+    X(winograd_derivative, nnk_winograd)            \
+    X(winograd_gradient, nnk_winograd)              \
     X(add_channel_bias, nnk_rows)                   \
     X(upsample_forward, nnk_upsample)               \
     X(upsample_derivative, nnk_upsample)            \
@@ -49,6 +53,9 @@
     X(batch_norm_forward, nnk_batch_norm)           \
     X(batch_norm_backward, nnk_batch_norm)          \
     X(batch_norm_frozen_derivative, nnk_batch_norm) \
+    X(batch_norm_fold, nnk_batch_norm)              \
+    X(channelwise, nnk_channelwise)                 \
+    X(apply_mask, nnk_channelwise)                  \
     X(normalization_forward, nnk_normalization)     \
     X(normalization_backward, nnk_normalization)    \
     X(attention_forward, nnk_attention)             \
@@ -83,6 +90,17 @@
     X(shuffled_indices, nnk_shuffle)
 
 #define NNK_TABLE_ENTRY(kernel, arguments) kernel,
+
+#define NNK_INDEX(kernel, arguments) NNK_INDEX_##kernel,
+enum { NNK_KERNELS(NNK_INDEX) };
+
+/* The table of kernels whose gemm this is, or NULL if it is another kernel. */
+const nnk_kernel *nnk_table_of_gemm(nnk_kernel kernel);
+
+/* If the first call is a gemm and the second updates a weight with its result, runs them as one,
+ * with the same bits, and returns true. Otherwise it runs nothing. */
+bool nnk_run_joined(nnk_kernel first, const void *first_arguments, nnk_kernel second,
+                    const void *second_arguments);
 
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
