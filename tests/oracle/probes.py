@@ -35,28 +35,53 @@ def as_nchw(view, tensor):
 class Gradients:
     """By weight: `raw` is as it was before any decay, and `applied` as the optimizer got it.
 
-    `unclipped` is as it was before that, for those that have a limit. All are dense.
+    `unclipped` is as it was before that, for those that have a limit, and `accumulated` is a
+    batch's own, where batches are summed. All are dense, and put together from any parts.
     """
 
     def __init__(self):
-        self.unclipped, self.raw, self.applied = {}, {}, {}
+        self.unclipped, self.raw, self.applied, self.accumulated = {}, {}, {}, {}
+        self._seen = set()
 
     def __call__(self, view, run):
-        reads = view.step.reads
-        if view.step.operation == "clip":
+        operation, reads = view.step.operation, view.step.reads
+        if operation == "clip":
             grad = reads["grad", 0]
             self.unclipped[grad.name.removesuffix(":grad")] = view.array(grad).copy()
-        if view.step.operation in ("decay", "update"):
-            name, gradient = reads["weight", 0].name, view.array(reads["grad", 0]).copy()
-            if ("grad_rows", 0) in reads:
-                parts, rows = gradient, view.array(reads["grad_rows", 0])
-                gradient = np.zeros(reads["weight", 0].shape, np.float32)
-                np.add.at(gradient, rows[rows >= 0], parts[rows >= 0])
-            self.raw.setdefault(name, gradient)
-            if view.step.operation == "update":
-                assert name not in self.applied, f"{name} is updated twice"
-                self.applied[name] = gradient
+        if operation == "accumulate":
+            _, gradient, part = self._gradient(view, reads["sum", 0], self.accumulated)
+            part[...] += gradient
+        if operation in ("decay", "update"):
+            name, gradient, part = self._gradient(view, reads["weight", 0], self.raw)
+            if (place := (name, _start(reads["weight", 0]))) not in self._seen:
+                part[...] = gradient
+            self._seen.add(place)
+            if operation == "update":
+                assert (place, "update") not in self._seen, f"{name} is updated twice"
+                self._seen.add((place, "update"))
+                self._gradient(view, reads["weight", 0], self.applied)[2][...] = gradient
         run()
+
+    def _gradient(self, view, target, found):
+        """The weight's name, the step's gradient, and where that belongs in `found`."""
+        reads, weight = view.step.reads, target.original
+        name, gradient = weight.name.removesuffix(":group:sum"), view.array(reads["grad", 0])
+        if ("grad_rows", 0) in reads:
+            parts, rows = gradient, view.array(reads["grad_rows", 0])
+            gradient = np.zeros(weight.shape, np.float32)
+            np.add.at(gradient, rows[rows >= 0], parts[rows >= 0])
+        order = weight.order or range(len(weight.shape))
+        if name not in found:
+            found[name] = np.zeros(weight.stored_shape, np.float32).transpose(np.argsort(order))
+        if target.size == weight.size:
+            return name, gradient, found[name]
+        stored = found[name].transpose(order).reshape(-1)
+        return name, gradient.ravel(), stored[_start(target) :][: target.size]
+
+
+def _start(tensor):
+    """How far into its original a window, or a copy of one, begins."""
+    return tensor.offset + (_start(tensor.base.origin) if tensor.base.origin else 0)
 
 
 class Losses:
@@ -107,46 +132,55 @@ class Poison:
 
     A byte is live only if it holds a weight or a state, or a tensor that was written earlier and
     is read by this or a later step that runs. So padding is dead, and so are the rows beyond a
-    small batch, and whatever a step is about to write. This is worked out from the steps' reads
-    and writes, and never from the product's lifetimes.
+    small batch, the part of a tensor that only earlier windows read, and whatever a step is about
+    to write. This is worked out from the steps' reads and writes, and never from the product's
+    lifetimes.
     """
 
     def __init__(self):
-        self._ahead = []  # the steps that should still run in this pass
+        self._ahead = []  # the steps that may still run in this pass, the next one last
         self._spans = None
 
     def __call__(self, view, run):
-        if not self._ahead:
+        if view.index == 0:
+            assert all(gated for _, gated in self._ahead), "a pass ended early"
             self._ahead, self._spans = _live_spans(view)
-        assert view.index == self._ahead.pop(0), "the steps that run are not the ones expected"
-        dead = np.ones(len(view.arena), bool)
-        for written, last_read, start, end in self._spans:
-            if written < view.index <= last_read:
-                dead[start:end] = False
-        view.arena[dead] = 0xFF
+        while (next_step := self._ahead.pop())[0] != view.index:
+            assert next_step[1], "the steps that run are not the ones expected"
+        written, last_read = self._spans[:, 2:].T
+        dead_from, arena = 0, view.arena
+        live = self._spans[(written < view.index) & (view.index <= last_read), :2]
+        for start, end in live.tolist():
+            if dead_from < start:
+                arena[dead_from:start] = 0xFF
+            dead_from = max(dead_from, end)
+        arena[dead_from:] = 0xFF
         run()
 
 
 def _live_spans(view):
-    """The steps that run, and each tensor's (first write, last read, first byte, end byte)."""
+    """The steps that can run, last first, with whether each has a gate; and in the order of their
+    addresses, each tensor's (first byte, end byte, first write, last read)."""
     plan = view.plan
     steps = plan.routes[view.mode].schedule.steps
     offset = partial(plan.offset_bytes, mode=view.mode)
-    written = dict.fromkeys(plan.persistent_offsets, -1)
+    written = dict.fromkeys(plan.persistent_offsets, -1)  # by the tensor that owns the bytes
     last_read = dict.fromkeys(plan.persistent_offsets, len(steps))
     running = []
     for index, step in enumerate(steps):
         if step.views and all(offset(result) == offset(source) for result, source in step.views):
-            written |= {result: written[source] for result, source in step.views}
+            written |= {result: written[source.base] for result, source in step.views}
             continue
-        running.append(index)
-        for tensor in step.reads.values():
-            assert tensor in written, f"{tensor.name} is read before it is written"
-            last_read[tensor] = max(last_read.get(tensor, 0), index)
+        if not (step.batch and step.batch.start >= view.samples):
+            running.append((index, ("gate", 0) in step.reads))
+            for tensor in step.reads.values():
+                assert tensor.base in written, f"{tensor.name} is read before it is written"
+                last_read[tensor] = max(last_read.get(tensor, 0), index)
         for tensor in step.writes.values():
             # The caller has done the writing by the time that `feed` runs.
-            written.setdefault(tensor, -1 if step.operation == "feed" else index)
-    return running, [
-        (written[tensor], last, offset(tensor), offset(tensor) + view.array(tensor).nbytes)
+            written.setdefault(tensor.base, -1 if step.operation == "feed" else index)
+    spans = [
+        (offset(tensor), offset(tensor) + view.array(tensor).nbytes, written[tensor.base], last)
         for tensor, last in last_read.items()
     ]
+    return running[::-1], np.array(sorted(spans), np.int64).reshape(-1, 4)

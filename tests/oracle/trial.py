@@ -6,6 +6,7 @@ from random import Random
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_sdk.conformance.memory import with_late_transfers
 from tests.oracle import network, probes
 from tests.oracle.optimizers import Trainer, clipped
 from tests.oracle.plugins import PLUGINS
@@ -33,6 +34,7 @@ class Record:
     masks: dict = field(default_factory=dict)
     draws: probes.Draws = field(default_factory=probes.Draws)
     unclipped: dict = field(default_factory=dict)
+    accumulated: dict = field(default_factory=dict)
     plan: nn.Plan | None = None
 
 
@@ -97,13 +99,18 @@ def dropout_rates(recipe):
     return {name: rate for name, rate in rates.items() if rate > 0.001}
 
 
-def play(recipe, *, poison, **settings):
-    """Make the recipe's calls on a new model. Returns a record for each."""
+def play(recipe, *, poison, late=False, **settings):
+    """Make the recipe's calls on a new model. Returns a record for each.
+
+    `late` holds each transfer of a swap file back until it is awaited.
+    """
     model, records = build(recipe, **settings), []
     for call in recipe.calls:
         record, gradients = Record(), probes.Gradients()
         masks = probes.Masks(dropout_rates(recipe))
-        with probes.watching(model, probes.Poison() if poison else masks, gradients, record.draws):
+        # Poison comes first, so that it sees the steps that are held back, too.
+        watchers = [probes.Poison(), gradients] if poison else [masks, gradients, record.draws]
+        with probes.watching(model, *watchers, *[with_late_transfers(lambda _, run: run())] * late):
             if call.method == "set_trainable":
                 model.set_trainable(call.layer.upper(), call.trainable)
             else:
@@ -115,7 +122,7 @@ def play(recipe, *, poison, **settings):
             elif call.method == "predict":
                 record.predictions = dict(enumerate(network.listed(model.predict(x))))
         record.gradients, record.applied = gradients.raw, gradients.applied
-        record.unclipped = gradients.unclipped
+        record.unclipped, record.accumulated = gradients.unclipped, gradients.accumulated
         record.weights, record.masks, record.plan = dict(model.weights), masks.factors, model.plan()
         records.append(record)
     return records
@@ -123,35 +130,43 @@ def play(recipe, *, poison, **settings):
 
 def check_same_bits(recipe, unshared, **settings):
     """Play the recipe with its dead bytes poisoned, and compare. Returns the records."""
+    records = play_poisoned(recipe, **settings)
+    require_same_bits(recipe, unshared, records, settings)
+    return records
+
+
+def play_poisoned(recipe, **settings):
     try:
         # A plugin's NumPy would warn of poison; the comparison says better where it went.
         with np.errstate(all="ignore"):
-            records = play(recipe, poison=True, **settings)
+            return play(recipe, poison=True, **settings)
     except nn.Error as error:
         raise PlannerMismatchError(f"only {settings} fails: {error}\n{recipe}") from error
+
+
+def require_same_bits(recipe, unshared, records, settings):
     for index, (expected, actual) in enumerate(zip(unshared, records, strict=True)):
-        for group in ("loss", "predictions", "gradients", "applied", "weights"):
+        for group in ("loss", "predictions", "gradients", "applied", "accumulated", "weights"):
             wanted, found = getattr(expected, group), getattr(actual, group)
             for name in {**wanted, **found}:
                 if not (name in wanted and name in found and _same(wanted[name], found[name])):
                     raise PlannerMismatchError(
                         f"call {index}: {group} of {name} differs under {settings}\n{recipe}"
                     )
-    return records
 
 
 def _same(a, b):
     return a.shape == b.shape and a.tobytes() == b.tobytes()
 
 
-def check_against_reference(recipe, records):
+def check_against_reference(recipe, records, audit=None):
     """Compare each call with the reference, and return the tally.
 
     The reference starts each call from the weights that the product had, and its optimizer takes
     the gradients that the product applied, once they have passed. So no error is carried forward
     to widen a later tolerance, and Adam cannot turn the sign of a rounding into a whole step.
     """
-    audit = Audit(recipe)
+    audit = audit or Audit(recipe)
     for index, (call, record) in enumerate(zip(recipe.calls, records, strict=True)):
         try:
             changed = getattr(audit, call.method)(call, record) or ()
@@ -180,13 +195,8 @@ class Audit:
 
     def train_step(self, call, record):
         """Returns the names of the weights that may change."""
-        masks = self._valid_masks(record) | record.draws
-        exact, *shaken = [
-            self._run(call.inputs, call.labels, training=True, masks=masks, rounding=rounding)
-            for rounding in (network.exact, *shakes())
-        ]
+        exact, *shaken = self._check_batch(call, record)
         compare, before = self.tally.compare, self.weights
-        compare("loss", "the batch", record.loss["the batch"], exact.loss, [s.loss for s in shaken])
         if set(record.applied) != set(exact.gradients):
             raise ReferenceMismatchError(
                 f"{sorted(record.applied)} were updated, not {sorted(exact.gradients)}"
@@ -203,11 +213,22 @@ class Audit:
             # Where the gradient is truly zero, the step may be rounding alone, and shows nothing.
             group = "update" if np.abs(exact.gradients[name]).max() > ZERO else "idle update"
             self._compare_change(group, name, before[name], record.weights[name], change)
+        return {*exact.gradients, *exact.states}
+
+    def _check_batch(self, call, record):
+        """The loss and the running statistics. Returns the exact result, and the shaken ones."""
+        masks = self._valid_masks(record) | record.draws
+        exact, *shaken = [
+            self._run(call.inputs, call.labels, training=True, masks=masks, rounding=rounding)
+            for rounding in (network.exact, *shakes())
+        ]
+        losses = [s.loss for s in shaken]
+        self.tally.compare("loss", "the batch", record.loss["the batch"], exact.loss, losses)
         for name, state in exact.states.items():
-            old = before[name].reshape(state.shape)
+            old = self.weights[name].reshape(state.shape)
             changes = [s.states[name] - old for s in shaken]
             self._compare_change("state", name, old, record.weights[name], state - old, changes)
-        return {*exact.gradients, *exact.states}
+        return exact, *shaken
 
     def evaluate(self, call, record):
         exact, *shaken = [
@@ -292,3 +313,15 @@ class Audit:
             self.tally["dropout", "dropped"] += int(np.sum(~kept))
             self.tally["dropout", "expected"] += rates[name] * kept.size
         return {name: factors != 0 for name, factors in record.masks.items()}
+
+
+class BatchAudit(Audit):
+    """For accumulation and dynamic training, whose updates the reference does not know. It holds
+    each batch's loss and statistics, and the gradients that were summed or applied."""
+
+    def train_step(self, call, record):
+        exact, *shaken = self._check_batch(call, record)
+        for name, found in (record.accumulated or record.gradients | record.unclipped).items():
+            others = [s.gradients[name] for s in shaken]
+            self.tally.compare("gradient", name, found, exact.gradients[name], others)
+        return {*exact.gradients, *exact.states}

@@ -6,12 +6,12 @@ import pytest
 import nntrainer_core as nn
 from nntrainer_sdk import check
 from nntrainer_sdk.conformance.suite import KINDS, collect
-from tests.sdk import broken_indices, broken_layers, broken_others
+from tests.sdk import broken_budget, broken_indices, broken_layers, broken_others
 from tests.support import Gain
 
 BROKEN = [
     cls
-    for module in (broken_indices, broken_layers, broken_others)
+    for module in (broken_budget, broken_indices, broken_layers, broken_others)
     for cls in vars(module).values()
     if isinstance(cls, type) and "caught_by" in vars(cls)
 ]
@@ -118,6 +118,8 @@ class SharesInside(nn.Composite):
         *(Gain, Steep, Sawtooth, Offset, Product, Centre, Noise, Block, broken_others.ManyFromFew),
         *(broken_layers.Square, broken_layers.Squares, broken_indices.Lookup, SharesInside),
         *(broken_others.Numbers, broken_others.Counts, broken_others.InARow),
+        *(broken_budget.Noise, broken_budget.GainInParts, broken_budget.Halves),
+        broken_budget.PartsBesideRows,
     ],
     ids=lambda cls: cls.__name__,
 )

@@ -12,6 +12,7 @@ import pytest
 import nntrainer_core as nn
 import nntrainer_sdk
 from nntrainer_core.app_context.native import running
+from nntrainer_sdk.conformance.suite import collect
 
 SOURCE = r"""
 #define _DEFAULT_SOURCE
@@ -107,6 +108,22 @@ static const char *mix_backward(const nn_run *run) {
 static const nn_type mix = {"mix", .max_inputs = 2, .finalize = mix_finalize,
                             .forward = mix_forward, .backward = mix_backward};
 
+/* Adds noise, and each sample's row in the batch. If `forgets`, it counts the rows from 0. */
+static const char *noisy_finalize(nn_init *init) {
+    nn_add_output(init, init->input_shape);
+    nn_declare(init, NN_INDEPENDENT_SAMPLES);
+    return NULL;
+}
+static const char *noisy_forward(const nn_run *run) {
+    size_t size = nn_sample_size(run->input_shape);
+    size_t first = run->properties[0].integer ? 0 : run->first_sample;
+    nn_random_uniform(run, run->output, size, 0);
+    EACH(i, nn_size(run->input_shape)) run->output[i] += run->input[i] + (first + i / size);
+    return NULL;
+}
+static const nn_type noisy = {"noisy", .finalize = noisy_finalize, .forward = noisy_forward,
+    .properties = (const nn_property[]){{"forgets", NN_BOOL, "false"}, {0}}};
+
 /* Does what its property `does` says. */
 #define DOES(ctx, word) (strcmp(ctx->properties[0].text, word) == 0)
 static const char *probe_finalize(nn_init *init) {
@@ -153,7 +170,7 @@ static const nn_type probe = {"probe", .finalize = probe_finalize, .forward = pr
     .properties = (const nn_property[]){{"does", NN_TEXT, ""}, {"count", NN_INT, "-3"},
         {"ratio", NN_FLOAT, "0.5", .above = "0", .below = "1"}, {"file", NN_PATH, "x"}, {0}}};
 
-NN_PLUGINS(&dense, &mix, &probe)
+NN_PLUGINS(&dense, &mix, &noisy, &probe)
 """
 
 
@@ -179,6 +196,12 @@ def probe(app, **properties):
 def test_it_passes_the_conformance_suite(app, name, case):
     report = nntrainer_sdk.check(name, [case], app_context=app)
     assert report.passed, report.failures
+
+
+@pytest.mark.parametrize(("forgets", "status"), [(False, "passed"), (True, "failed")])
+def test_a_micro_batch_tells_it_the_first_sample(app, forgets, status):
+    items = collect("noisy", [{"forgets": forgets, "input_shape": "2:3"}], app_context=app)
+    assert [i.run().status for i in items if i.check.name == "micro_batched"] == [status]
 
 
 @pytest.mark.parametrize("by_row", [False, True])
