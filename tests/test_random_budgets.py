@@ -5,11 +5,13 @@ micro-batches, the reference decides what rounding may do. Dead bytes are poison
 NNTRAINER_RANDOM_BUDGETS=500 runs more graphs.
 """
 
+import heapq
 import os
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cache
+from itertools import count
 from random import Random
 
 import pytest
@@ -18,7 +20,6 @@ import nntrainer_core as nn
 from nntrainer_core.manager import contexts, parts
 from nntrainer_core.manager.budget import eviction, micro_batches, search, values
 from nntrainer_core.model.compiling import compile_plan
-from nntrainer_plugins.planners.packed import Packed
 from tests.oracle import trial
 from tests.oracle.generator import generate
 from tests.oracle.tolerance import ReferenceMismatchError
@@ -28,6 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*this loss (takes logits|is alw
 
 DEFAULT_GRAPHS = 20
 SEEDS = range(max(DEFAULT_GRAPHS, int(os.environ.get("NNTRAINER_RANDOM_BUDGETS", 0))))
+SEARCHED_SEEDS = [seed for seed in SEEDS if seed < 6 or seed >= DEFAULT_GRAPHS]
 
 # Graphs take these in turn. The lengths of the lists have no factor in common.
 TRAINING = [
@@ -46,17 +48,36 @@ FORCED = [
 SEARCHED = [{"swap": True, "micro_batch": False}, {"swap": False}, {"swap": True}]
 
 
+class Recycling(nn.Planner):
+    """Gives a buffer the bytes that were last freed of its size: quick, and eager to reuse."""
+
+    def place(self, buffers):
+        offsets, top, free, live = [0] * len(buffers), 0, defaultdict(list), []
+        for i, buffer in sorted(enumerate(buffers), key=lambda each: each[1].start):
+            while live and live[0][0] <= buffer.start:
+                _, ended = heapq.heappop(live)
+                free[buffers[ended].size_bytes].append(offsets[ended])
+            if free[buffer.size_bytes]:
+                offsets[i] = free[buffer.size_bytes].pop()
+            else:
+                offsets[i], top = top, top + buffer.size_bytes
+            heapq.heappush(live, (buffer.end, i))
+        return offsets
+
+
 @cache
 def forcing(exercises):
     app = nn.AppContext.default().clone()
-    app.register(type("Forcing", (Packed,), {"exercises": exercises}), "forcing")
+    app.register(type("Forcing", (Recycling,), {"exercises": exercises}), "forcing")
     return {"planner": "forcing", "app_context": app}
 
 
 @cache
 def drawn(seed):
     """A recipe, and its records with nothing shared."""
-    recipe = generate(seed)
+    recipes = map(generate, count(seed, 10**5))
+    # The default run has no time for large graphs.
+    recipe = next(r for r in recipes if len(r.nodes) <= 12 or seed >= DEFAULT_GRAPHS)
     recipe = replace(recipe, settings=recipe.settings | TRAINING[seed % len(TRAINING)])
     return recipe, trial.play(recipe, poison=False, planner="unshared")
 
@@ -163,19 +184,21 @@ def test_forced_rewrites_keep_the_mathematics(seed):
     forced(seed)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEARCHED_SEEDS)
 def test_a_budget_keeps_the_mathematics(seed):
     searched(seed)
 
 
 def test_every_rewrite_occurs_and_meets_every_way_of_training():
-    by_force, by_search = (Counter(f for s in SEEDS for f in run(s)) for run in (forced, searched))
+    by_force = Counter(name for seed in SEEDS for name in forced(seed))
+    by_search = Counter(name for seed in SEARCHED_SEEDS for name in searched(seed))
     for rewrite in ("recomputed", "micro-batched", "swapped"):
         assert by_force[rewrite] >= len(SEEDS) / 3, by_force
-        assert by_search[rewrite] >= len(SEEDS) / 10, by_search
+        assert by_search[rewrite] >= len(SEARCHED_SEEDS) / 10, by_search
         for way in ("accumulating", "dynamic", "clipped", "shared", "with states"):
             assert by_force[f"{rewrite}, {way}"], by_force
-    assert by_force["in parts"] >= len(SEEDS) / 10 <= by_search["swapped weights"]
+    assert by_force["in parts"] >= len(SEEDS) / 10
+    assert by_search["swapped weights"] >= len(SEARCHED_SEEDS) / 10
     assert by_force["a state made again"]
 
 

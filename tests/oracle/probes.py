@@ -41,7 +41,7 @@ class Gradients:
 
     def __init__(self):
         self.unclipped, self.raw, self.applied, self.accumulated = {}, {}, {}, {}
-        self._seen = set()
+        self._decayed, self._updated = set(), set()
 
     def __call__(self, view, run):
         operation, reads = view.step.operation, view.step.reads
@@ -53,12 +53,14 @@ class Gradients:
             part[...] += gradient
         if operation in ("decay", "update"):
             name, gradient, part = self._gradient(view, reads["weight", 0], self.raw)
-            if (place := (name, _start(reads["weight", 0]))) not in self._seen:
+            if operation == "decay" or name not in self._decayed:
                 part[...] = gradient
-            self._seen.add(place)
-            if operation == "update":
-                assert (place, "update") not in self._seen, f"{name} is updated twice"
-                self._seen.add((place, "update"))
+            if operation == "decay":
+                self._decayed.add(name)
+            else:
+                place = name, _start(reads["weight", 0])
+                assert place not in self._updated, f"{name} is updated twice"
+                self._updated.add(place)
                 self._gradient(view, reads["weight", 0], self.applied)[2][...] = gradient
         run()
 

@@ -17,7 +17,8 @@ from nntrainer_core.manager.budget.costs import WEAR, read_seconds, write_second
 from nntrainer_core.manager.budget.values import Action, Values
 
 # Past these a schedule is of no use to anyone, and the search would not end soon.
-_MOST_RERUNS = 7  # for each step of the schedule
+_MOST_RERUNS = 7  # for each value of a short schedule
+_SPARE_RERUNS = 2000  # beyond one for each value of a long one
 _LONGEST_CHAIN = 128  # of steps that run again for one value
 # A value this much smaller than the limit is not worth a step.
 _SMALLEST_SHARE = 1 / 1024
@@ -86,7 +87,8 @@ class _Evictor:
         self._limit_bytes, self._longest_chain = limit_bytes, longest_chain
         self._fewest_bytes = 0 if limit_bytes == math.inf else limit_bytes * _SMALLEST_SHARE
         self._now = self._used_bytes = 0
-        self._reruns_left = math.inf if limit_bytes == math.inf else _MOST_RERUNS * count
+        reruns = min(_MOST_RERUNS * count, _SPARE_RERUNS + count)
+        self._reruns_left = math.inf if limit_bytes == math.inf else reruns
         self._present = [False] * count
         self._stored = [*values.at_home]  # whether the file holds its latest values
         self._pins = [0] * count

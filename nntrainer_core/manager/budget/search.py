@@ -54,7 +54,11 @@ def within_budget(plan: Plan, lean: Callable[[], Plan], planner: Planner) -> Pla
         priced = [(each[0] * _LEAN_PRICE**i, each[1]) for i, each in enumerate(found) if each]
         return min(priced, key=lambda each: each[0], default=(0, None))[1]
 
-    # The smallest budget is settled first, so that the one that a refusal names is exact.
+    roomy = budget.size_bytes and searches[-1].is_roomy(budget.size_bytes)
+    if roomy and (found := fastest(budget.size_bytes or 0)):
+        return found
+
+    # Near the smallest budget that is settled first, so that the one that a refusal names is exact.
     smallest = plan
     for small in searches[-1].ever_smaller():
         smallest = min(smallest, small, key=lambda each: each.arena_bytes)
@@ -104,6 +108,13 @@ class _Search:
             if len(routes) == len(self._plan.routes):
                 return price, self._finished(level, routes)
         return None
+
+    def is_roomy(self, budget_bytes: int) -> bool:
+        """Whether half of its room would do, so that it lies well above the smallest budget."""
+        level = len(self._swappable)
+        half_bytes = (budget_bytes - self._resident_bytes(level)) // 2
+        choice = _Choice(self._modes()[0], level, None)
+        return self._planner.allows_aliasing and self._walk(choice, half_bytes) is not None
 
     def ever_smaller(self) -> Iterator[Plan]:
         """The smallest plans for a few cuts of the batch, those that are quick to find first."""

@@ -83,10 +83,10 @@ def test_a_new_batch_size_freezing_and_new_weights_are_as_without_swap(pair):
 
 
 def test_frozen_weights_are_never_written(folder):
-    model = make(folder)
+    model = make(folder, optimizer="sgd")
     model.set_trainable("a", False)
     steps = model.plan().routes["train"].schedule.steps
-    moved = {(s.operation, s.tensors[0].original.name) for s in steps if s.constants and s.tensors}
+    moved = {(s.operation, s.tensors[0].original.name) for s in steps if s.tensors}
     assert {("read", "a/weight"), ("write", "b/weight")} <= moved
     assert ("write", "a/weight") not in moved
 

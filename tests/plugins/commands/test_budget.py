@@ -46,11 +46,12 @@ def test_the_plan_says_what_was_recomputed(run):
 
 def test_the_plan_says_what_is_swapped_and_cut_and_makes_no_file(run):
     words = "plan", write(), "--memory-budget=min", "--swap-dir=absent", "--batch-size=2"
-    words += ("--set=model.micro_batch=true", "--set=x.input_shape=8:8:64")
+    words += ("--set=model.micro_batch=true", "--set=x.input_shape=32:32:64")
     found, text = run(*words, "--json").json, run(*words).out
     assert found["budget_bytes"] == found["arena_bytes"]
     assert found["swap_file_bytes"] >= 6 * 3 * 64 * 64 * 4 <= found["written_bytes"]
-    assert (found["micro_batch_size"], len(found["micro_batched"])) >= (1, 6)
+    assert found["micro_batch_size"] == 1
+    assert "fc0" in found["micro_batched"]
     assert "micro-batches of 1 in" in text
     assert re.search(r"swaps to a file of .* in .*absent: a step reads .* and writes", text)
 
