@@ -1,10 +1,10 @@
 """The Model, its training loop, and the way to and from files."""
 
+from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.callback import Callback
 from nntrainer_core.model.confusion import Confusion
 from nntrainer_core.model.matching import LoadReport
 from nntrainer_core.model.model import Model
-from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.profiling import Profile, ProfileEvent
 from nntrainer_core.model.scoring import Score
 from nntrainer_core.model.sections import Section

@@ -10,9 +10,9 @@ from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.manager import deferred_interrupts
+from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.learning import forget_skipped, take_over
 from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
-from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section, from_sections, overridden, to_sections
 from nntrainer_core.model.storage import (

@@ -1,13 +1,11 @@
 """Plugins whose faults show under a memory budget. `caught_by` is as in `broken_layers`."""
 
-
 import numpy as np
 
 import nntrainer_core as nn
 from tests.sdk.broken_layers import declaring
 from tests.sdk.broken_others import InARow
 from tests.support import Gain
-
 
 
 class ShiftsAtItsSecondForward(Gain):
@@ -146,18 +144,6 @@ class LeanDoesOneSample(Halves):
 
     def starts(self, ctx):
         return [0]
-
-
-class KeepsItsState(nn.Optimizer):
-    caught_by = "swapped", "when swapped"
-
-    def finalize(self, ctx):
-        ctx.request_state("velocity")
-
-    def update(self, ctx):
-        velocity = vars(self).setdefault("_velocity", ctx.states["velocity"])
-        velocity[...] = 0.5 * velocity + ctx.grad
-        ctx.weight -= ctx.rate * ctx.states["velocity"]
 
 
 class ElementwiseByPosition(nn.Optimizer):

@@ -25,8 +25,10 @@ _POISONED = memory.poisoned(memory.POISONS[0])
 class Expose(nn.Optimizer):
     """Replaces each weight by its gradient, which so can be read even if it never was whole."""
 
+    takes_parts: bool = True
+
     def finalize(self, ctx: nn.OptimizerInitContext) -> None:
-        ctx.declare(elementwise=True)
+        ctx.declare(elementwise=self.takes_parts)
 
     def update(self, ctx: nn.UpdateContext) -> None:
         ctx.weight[...] = ctx.grad
@@ -84,7 +86,8 @@ def gradient_parts(rig: LayerRig) -> str:
     """A gradient that is declared in parts is the same when it is asked for a few rows at once."""
 
     def gradients(setting: Setting, watcher: memory.Watcher | None) -> tuple[Values, nn.Plan]:
-        found = rig.run(setting, None, watcher, model := rig.loaded(setting, Expose()))
+        model = rig.loaded(setting, Expose(takes_parts=setting.rewrite == "parts"))
+        found = rig.run(setting, None, watcher, model)
         return found | {gradient_name(w): model.weights[w] for w in rig.trained}, model.plan()
 
     expected, _ = gradients(TRAINING, None)

@@ -208,8 +208,8 @@ def chunks(rig: OptimizerRig) -> None:
 
 
 @OPTIMIZER_CHECKS.add(
-    "an array or an address that is kept from one update to the next, or elementwise=True on an "
-    "update that depends on a value's position or on other values"
+    "elementwise=True on an update that depends on a value's position or on other values, or that "
+    "keeps an array from one call to the next"
 )
 def swapped(rig: OptimizerRig) -> None:
     """It gives the same with its weights and states in a swap file, in chunks if elementwise."""

@@ -28,7 +28,9 @@ def make(folder=None, **keywords):
     layers = [source(64), dense(96, name="a"), nn.layer("batch_normalization", activation="relu")]
     layers += [nn.layer("dropout", dropout_rate=0.2), dense(64, name="b")]
     given = {"loss": "mse", "optimizer": "adam", "batch_size": 4, "threads": 1}
-    return nn.Model(layers, **given | (SMALLEST | {"swap_dir": folder} if folder else {}) | keywords)
+    return nn.Model(
+        layers, **given | (SMALLEST | {"swap_dir": folder} if folder else {}) | keywords
+    )
 
 
 def data(samples=4):
@@ -83,11 +85,11 @@ def test_a_new_batch_size_freezing_and_new_weights_are_as_without_swap(pair):
 
 
 def test_frozen_weights_are_never_written(folder):
-    model = make(folder, optimizer="sgd")
+    model = make(folder)
     model.set_trainable("a", False)
     steps = model.plan().routes["train"].schedule.steps
     moved = {(s.operation, s.tensors[0].original.name) for s in steps if s.tensors}
-    assert {("read", "a/weight"), ("write", "b/weight")} <= moved
+    assert {("read", "a/weight"), ("write", "b/weight:m")} <= moved
     assert ("write", "a/weight") not in moved
 
 
@@ -139,8 +141,12 @@ def test_a_step_that_is_not_finite_changes_nothing(folder, value, micro_batch):
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [("missing", "No such file"), ("a file", "Not a directory")]
-    + [("read-only", "Read-only"), ("full", "No space left")],
+    [
+        ("missing", "No such file"),
+        ("a file", "Not a directory"),
+        ("read-only", "Read-only"),
+        ("full", "No space left"),
+    ],
 )
 def test_a_folder_that_cannot_be_used_is_a_clear_error(pair, folder, fault, cause, monkeypatch):
     model, twin = pair

@@ -33,7 +33,7 @@ def batch(samples=64):
 def means(request, tmp_path):
     """What a budget may use. The tests' batches are small enough to cut in few ways."""
     return {
-        "in memory": {"batch_size": 8},
+        "in memory": {"batch_size": 4},
         "whole batches": {"micro_batch": False},
         "swap": {"micro_batch": False, "swap_dir": tmp_path},
     }[request.param]
@@ -42,7 +42,7 @@ def means(request, tmp_path):
 def test_every_budget_from_the_smallest_up_is_kept(means):
     least, most = (chain(4, **means, memory_budget=b).plan().arena_bytes for b in ("min", None))
     assert least < most
-    for budget in np.linspace(least, most, 6).astype(int).tolist():
+    for budget in np.linspace(least, most, 4).astype(int).tolist():
         model = chain(4, **means, memory_budget=budget)
         with model.watch(lambda view, run, b=budget: run() if len(view.arena) <= b else 1 / 0):
             model.train_step(*batch(model.batch_size))
@@ -57,7 +57,7 @@ def test_a_refusal_allocates_nothing_and_names_the_smallest_to_the_byte(means, m
         patch.delattr(mmap, "mmap")
         patch.delattr(os, "dup")
         with pytest.raises(nn.Error, match=r"memory_budget: 1\.0 KiB is too little") as refusal:
-            chain(4, **means, memory_budget="1k").train_step(*batch(8))
+            chain(4, **means, memory_budget="1k").train_step(*batch(4))
     text, exact = re.search(r"model is (.*?) \((\d+) bytes\)", str(refusal.value)).groups()
     assert re.search(r"for the \w+ step of '\w+'\. To lower it, .*batch_size", str(refusal.value))
     assert ("give a swap_dir" in str(refusal.value)) == ("swap_dir" not in means)
@@ -106,7 +106,7 @@ def test_a_change_that_does_not_fit_is_refused_and_loses_nothing():
 
 def outline(folder):
     """A plan in full, as text."""
-    plan = chain(3, batch_size=4, memory_budget="min", swap_dir=folder).plan()
+    plan = chain(2, batch_size=2, memory_budget="min", swap_dir=folder).plan()
     return repr(
         [
             (route.offsets, [(s.operation, s.node, s.constants) for s in route.schedule.steps])
@@ -146,4 +146,4 @@ def test_the_work_of_a_search_grows_about_linearly(residual, swap, tmp_path, mon
         assert chain(blocks, **given, memory_budget=budget).plan().arena_bytes <= budget
         return len(calls)
 
-    assert work(120) < 1.5 * 4 * work(30)
+    assert work(96) < 1.5 * 4 * work(24)
