@@ -18,7 +18,7 @@ import pytest
 
 import nntrainer_core as nn
 from nntrainer_core.manager import contexts, parts
-from nntrainer_core.manager.budget import eviction, micro_batches, search, values
+from nntrainer_core.manager.budget import micro_batches, search
 from nntrainer_core.model.compiling import compile_plan
 from tests.oracle import trial
 from tests.oracle.generator import generate
@@ -76,8 +76,9 @@ def forcing(exercises):
 def drawn(seed):
     """A recipe, and its records with nothing shared."""
     recipes = map(generate, count(seed, 10**5))
-    # The default run has no time for large graphs.
     recipe = next(r for r in recipes if len(r.nodes) <= 12 or seed >= DEFAULT_GRAPHS)
+    if seed < DEFAULT_GRAPHS:  # the default run has no time for large graphs or long lives
+        recipe = replace(recipe, calls=recipe.calls[:3])
     recipe = replace(recipe, settings=recipe.settings | TRAINING[seed % len(TRAINING)])
     return recipe, trial.play(recipe, poison=False, planner="unshared")
 
@@ -215,22 +216,19 @@ def edit_rewritten(monkeypatch, edit):
 
 
 def a_recomputation_after_the_update(monkeypatch):
-    """A layer's output is dropped again and again, and no update ever forbids that."""
-    remakers, evict_all = values.Values._remakers, eviction._Evictor.evict_all
-    advance = eviction._Evictor.advance
+    """A gradient waits for the end, where its input is made again from weights that have moved."""
 
-    def timeless(self, steps):
-        found = remakers(self, steps)
-        changed = {id(each): replace(each, expires=float("inf")) for each in found.values()}
-        return {value: changed[id(each)] for value, each in found.items()}
+    def edit(steps):
+        makers = {s.writes.get(("output", 0)): s for s in steps if s.again}
+        for step in (each for each in steps if each.operation == "gradient"):
+            maker, results = makers.get(step.reads.get(("input", 0))), {*step.writes.values()}
+            readers = [s for s in steps if results.intersection(s.reads.values())]
+            if maker and all(s.operation in ("decay", "update") for s in readers):
+                moved = {id(each) for each in (step, *readers)}
+                steps = [*(s for s in steps if id(s) not in moved), maker, step, *readers]
+        return steps
 
-    def dropping(self):
-        advance(self)
-        if self._values.actions[self._now - 1].steps[0].operation == "update":
-            evict_all(self, by_swapping=False)
-
-    monkeypatch.setattr(values.Values, "_remakers", timeless)
-    monkeypatch.setattr(eviction._Evictor, "advance", dropping)
+    edit_rewritten(monkeypatch, edit)
 
 
 def statistics_committed_from_a_second_forward(monkeypatch):
