@@ -19,6 +19,7 @@ import pytest
 import nntrainer_core as nn
 from nntrainer_core.manager import contexts, parts
 from nntrainer_core.manager.budget import micro_batches, search
+from nntrainer_core.manager.schedule import numbered
 from nntrainer_core.model.compiling import compile_plan
 from tests.oracle import trial
 from tests.oracle.generator import generate
@@ -219,13 +220,15 @@ def a_recomputation_after_the_update(monkeypatch):
     """A gradient waits for the end, where its input is made again from weights that have moved."""
 
     def edit(steps):
-        makers = {s.writes.get(("output", 0)): s for s in steps if s.again}
+        weighted = (s for s in steps if s.again and numbered(s.reads, "weight"))
+        makers = {step.writes["output", 0]: step for step in weighted}
         for step in (each for each in steps if each.operation == "gradient"):
-            maker, results = makers.get(step.reads.get(("input", 0))), {*step.writes.values()}
+            source, results = step.reads.get(("input", 0)), {*step.writes.values()}
+            maker = source and makers.get(source.base)
             readers = [s for s in steps if results.intersection(s.reads.values())]
             if maker and all(s.operation in ("decay", "update") for s in readers):
                 moved = {id(each) for each in (step, *readers)}
-                steps = [*(s for s in steps if id(s) not in moved), maker, step, *readers]
+                return [*(s for s in steps if id(s) not in moved), maker, step, *readers]
         return steps
 
     edit_rewritten(monkeypatch, edit)

@@ -7,6 +7,7 @@ rematerialization (Kirisame et al., 2021), done before the run, and so with the 
 
 import math
 from bisect import bisect_left
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -65,14 +66,18 @@ def walk_within(values: Values, limit_bytes: int, *, swap: bool) -> Walk | None:
 
 
 def walk_evicting_all(values: Values, *, recompute: bool, swap: bool) -> Walk:
-    """For tests: recompute all that can be after the loss, and swap the rest after each step."""
+    """For tests: recompute all that can be after a loss, and swap after each step.
+
+    With both, every other value that can be made again is left to that, so that the two meet.
+    """
     evictor = _Evictor(values, math.inf, _LONGEST_CHAIN, swap=False)
-    for action in values.actions:
+    spared = {*list(values.remakers)[::2]} if recompute else set()
+    for step in (action.steps[0] for action in values.actions):
         evictor.advance()
-        if recompute and action.steps[0].operation == "check":
+        if recompute and (step.operation == "check" or (step.batch and ("loss", 0) in step.writes)):
             evictor.evict_all(by_swapping=False)
         if swap:
-            evictor.evict_all(by_swapping=True)
+            evictor.evict_all(by_swapping=True, spared=spared)
     return evictor.walk
 
 
@@ -119,8 +124,8 @@ class _Evictor:
             action = pending.pop()
             self._run(action, again=bool(pending))
 
-    def evict_all(self, *, by_swapping: bool) -> None:
-        for value in sorted(self._candidates, reverse=True):
+    def evict_all(self, *, by_swapping: bool, spared: Collection[int] = ()) -> None:
+        for value in sorted({*self._candidates}.difference(spared), reverse=True):
             if by_swapping or self._price_of_remaking(value) < math.inf:
                 self._evict(value, by_swapping=by_swapping)
 
