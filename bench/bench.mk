@@ -1,22 +1,44 @@
 # make bench [MODELS="lenet mlp"] [ROUNDS=3] [THREADS=2] [PEER_PYTHON=a Python that has torch]
-MODELS ?= lenet mlp vgg16 resnet18 finetune lstm transformer mobilenet sensor resnet18_224
+MODELS ?=
 ROUNDS ?= 3
 THREADS ?= 2
 
-# PyTorch is large, and nothing else may come to depend on it, so it lives apart.
+# The peers are large, and nothing else may come to depend on them, so they live apart.
 PEER_VENV := .venv-peer
 PEER_PYTHON ?= $(PEER_VENV)/bin/python
 PEER_ENV := $(if $(filter $(PEER_VENV)/%,$(PEER_PYTHON)),$(PEER_VENV)/.installed)
+KERAS_VENV := .venv-keras
 
-.PHONY: bench
+TURNS := --rounds $(ROUNDS) --threads $(THREADS)
+
+.PHONY: bench bench-all bench-budgets bench-prediction bench-startup
 
 $(PEER_VENV)/.installed:
 	test -x $(PEER_VENV)/bin/python || $(PYTHON) -m venv $(PEER_VENV)
 	$(PEER_VENV)/bin/python -m pip install --quiet torch==2.13.0 numpy
 	touch $@
 
+$(KERAS_VENV)/.installed:
+	test -x $(KERAS_VENV)/bin/python || $(PYTHON) -m venv $(KERAS_VENV)
+	$(KERAS_VENV)/bin/python -m pip install --quiet tensorflow-cpu keras
+	touch $@
+
 bench: $(RUN_ENV) $(PEER_ENV)
-	$(PY) bench/compare.py --peer-python $(PEER_PYTHON) --rounds $(ROUNDS) --threads $(THREADS) $(MODELS)
+	$(PY) bench/compare.py --peer-python $(PEER_PYTHON) $(TURNS) $(MODELS)
+
+bench-all: $(RUN_ENV) $(PEER_ENV) $(KERAS_VENV)/.installed
+	$(PY) bench/compare.py --peer-python $(PEER_PYTHON) --keras-python $(KERAS_VENV)/bin/python \
+		--scaling $(TURNS) $(MODELS)
+
+bench-budgets: $(RUN_ENV) $(PEER_ENV)
+	$(PY) bench/budgets.py --peer-python $(PEER_PYTHON) $(TURNS) $(MODELS)
+
+bench-prediction: $(RUN_ENV)
+	$(PY) -m pip install --quiet onnx onnxruntime
+	$(PY) bench/prediction.py $(TURNS)
+
+bench-startup: $(RUN_ENV) $(PEER_ENV)
+	$(PY) bench/startup.py --peer-python $(PEER_PYTHON) --threads $(THREADS)
 
 # The comparisons with PyTorch run in the project's environment, and borrow only torch from there.
 .PHONY: test-peer

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time one training step of a model in models/ on a peer framework, in this process.
 
-    peer.py MODEL.ini [--peer torch|torch-nhwc|torch-compile|torch-bf16|keras] [--threads N]
+    peer.py MODEL.ini [--peer torch|torch-nhwc|torch-compile|keras|...] [--threads N]
 
 Prints one JSON line: median milliseconds a step, and resident memory in MiB after the
 import and at its peak. Only the layer types that models/ uses are understood.
@@ -55,6 +55,21 @@ def read(path: Path) -> Workload:
         nodes.append(Node(name, ini[name]["type"], sources.replace(",", " ").split(), ini[name]))
     rate = ini["LearningRateScheduler"].getfloat("learning_rate")
     return Workload(nodes, ini["Model"].getint("batch_size"), ini["Optimizer"]["type"], rate)
+
+
+def segments(nodes: list[Node]) -> list[list[Node]]:
+    """About sqrt(n) runs of nodes, each starting with the last of the run before it.
+
+    They end only where a single value is live, as activation checkpointing needs.
+    """
+    last_use = {source: i for i, node in enumerate(nodes) for source in node.inputs}
+    runs, start, reach = [], 0, 0
+    for i, node in enumerate(nodes):
+        if i == len(nodes) - 1 or (reach <= i and i - start >= len(nodes) ** 0.5):
+            runs.append(nodes[start : i + 1])
+            start = i
+        reach = max(reach, last_use.get(node.name, i))
+    return runs
 
 
 def resident_mib(field: str) -> float:
@@ -133,8 +148,17 @@ def torch_step(work: Workload, peer: str, threads: int) -> tuple[Callable[[], fl
             self.last_use = {source: node.name for node in work.nodes for source in node.inputs}
 
         def forward(self, x):
-            values = {work.nodes[0].name: x}
-            for node in work.nodes[1:]:
+            if peer != "torch-checkpoint" or not torch.is_grad_enabled():
+                return self.through(work.nodes, x)
+            *dropped, kept = segments(work.nodes)
+            for nodes in dropped:
+                x = torch.utils.checkpoint.checkpoint(self.through, nodes, x, use_reentrant=False)
+            return self.through(kept, x)
+
+        def through(self, nodes: list[Node], x):
+            """x is the first node's result."""
+            values = {nodes[0].name: x}
+            for node in nodes[1:]:
                 args = [values[source] for source in node.inputs]
                 if node.name not in self.steps:
                     layer = self.steps[node.name] = make(node, args[0])
@@ -255,7 +279,7 @@ def main() -> None:
     parser.add_argument(
         "--peer",
         default="torch",
-        choices=["torch", "torch-nhwc", "torch-compile", "torch-bf16", "keras"],
+        choices=["torch", "torch-nhwc", "torch-compile", "torch-checkpoint", "torch-bf16", "keras"],
     )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=3, help="time to spend after the warm-up")

@@ -41,6 +41,7 @@ class Bench(nn.Command):
 
     @profiled
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
+        import_mib = _status_mib("VmRSS")
         model = load_model(args)
         plan = model.plan()
         self.say(*plan_summary(plan))
@@ -76,6 +77,7 @@ class Bench(nn.Command):
             "steps": len(times),
             "loss": loss,
             "peak_mib": peak_mib,
+            "import_mib": import_mib,
             "warm_mib": warm_mib,
             "end_mib": end_mib,
             "isa": kernels.isa(),
