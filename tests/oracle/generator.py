@@ -279,15 +279,14 @@ def generate(seed):
 def _draw(seed, stream):
     growth = Growth(stream)
     random = growth.random
-    most = 5 if seed % chains.EVERY else 2  # chains take the place of some layers
     for _ in range(random.choice([1, 1, 1, 2, 3])):
         growth.add_source()
-    for _ in range(random.randint(0, most)):
+    for _ in range(random.randint(0, 5)):
         growth.add_layer()
         training.grow(growth)
     growth.add_featured(FEATURED[seed % len(FEATURED)])
     chained = chains.grow(growth, seed)
-    for _ in range(random.randint(0, most)):
+    for _ in range(random.randint(0, 5)):
         growth.add_layer()
         training.grow(growth)
     loss = growth.add_losses()
