@@ -43,16 +43,20 @@ from nntrainer_core.context import (
     set_place,
 )
 from nntrainer_core.errors import Error, Place, located, suggestion
-from nntrainer_core.graph import Description, Graph, Node, Settings, walk_shapes
+from nntrainer_core.graph import Description, Graph, Node, Settings, size_text, walk_shapes
 from nntrainer_core.manager import FinalNode, Fusion, Network, Plan, StepView
 from nntrainer_core.model import (
+    Callback,
     Confusion,
     EpochResult,
     Format,
     History,
     LoadReport,
     Model,
+    Profile,
+    ProfileEvent,
     Progress,
+    RunState,
     Score,
     Section,
     Snapshot,
@@ -63,7 +67,6 @@ from nntrainer_core.model import (
     counted,
     plan_summary,
     plan_tables,
-    size_text,
 )
 from nntrainer_core.planner import Buffer, Planner, height_bytes, lower_bound_bytes
 from nntrainer_core.tensor import InitializerName, Shape, Tensor, TensorKind
@@ -79,9 +82,12 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Model",
     "Plan",
     "Port",
+    "Profile",
+    "ProfileEvent",
     "Score",
     "Shape",
     "TrainingRun",
+    "callback",
     "layer",
     "loss",
     "optimizer",
@@ -92,6 +98,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Array",
     "Batch",
     "Buffer",
+    "Callback",
     "ComposeContext",
     "Composite",
     "DataContext",
@@ -128,6 +135,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Progress",
     "Property",
     "Provider",
+    "RunState",
     "Section",
     "Settings",
     "Snapshot",
@@ -189,6 +197,11 @@ def optimizer(type_name: str, /, **properties: Any) -> Optimizer:
 
 def scheduler(type_name: str, /, **properties: Any) -> Scheduler:
     return AppContext.default().create(Scheduler, type_name, **properties)
+
+
+def callback(type_name: str, /, **properties: Any) -> Callback:
+    """A callback for `fit`: `nn.callback("early_stopping", patience=3)`."""
+    return AppContext.default().create(Callback, type_name, **properties)
 
 
 def producer(type_name: str, /, **properties: Any) -> Producer:

@@ -61,11 +61,15 @@ class Hooks:
 
     @hookspec
     def on_epoch_end(self, run: Any) -> None:
-        """After saving and validation. `run.history[-1]` is the epoch's result."""
+        """After validation, and before `save_path` is written. `run.history[-1]` is the result."""
 
     @hookspec
     def on_fit_end(self, run: Any) -> None:
         """The run is over, finished or not."""
+
+    @hookspec
+    def on_profile_event(self, event: Any) -> None:
+        """An `nn.ProfileEvent`, soon after its end, while a model is being profiled."""
 
 
 class HookManager(pluggy.PluginManager):

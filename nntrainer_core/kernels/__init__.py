@@ -54,6 +54,8 @@ from nntrainer_core.kernels._convolution import (
     conv2d_gradient,
     conv2d_scratch_bytes,
 )
+from nntrainer_core.kernels._extent import extent
+from nntrainer_core.kernels._feeding import RecordReader, range_test
 from nntrainer_core.kernels._grouped_convolution import (
     add_channel_bias,
     grouped_conv2d_derivative,
@@ -123,6 +125,13 @@ from nntrainer_core.kernels._tables import (
 )
 from nntrainer_core.kernels._take import take_derivative, take_forward
 from nntrainer_core.kernels._window import Window
+from nntrainer_core.kernels._winograd import (
+    winograd_derivative,
+    winograd_forward,
+    winograd_gradient,
+    winograd_is_faster,
+    winograd_scratch_bytes,
+)
 
 __all__ = [
     "ACTIVATIONS",
@@ -131,6 +140,7 @@ __all__ = [
     "MASKED_ACTIVATIONS",
     "MAX_THREADS",
     "Attending",
+    "RecordReader",
     "Recurrence",
     "Window",
     "activation_derivative",
@@ -170,6 +180,7 @@ __all__ = [
     "distinct_rows",
     "distinct_rows_scratch_bytes",
     "dropout",
+    "extent",
     "fill",
     "flip_images",
     "gemm",
@@ -202,6 +213,7 @@ __all__ = [
     "put_rows",
     "random_normal",
     "random_uniform",
+    "range_test",
     "recurrent_backward",
     "recurrent_forward",
     "recurrent_scratch_bytes",
@@ -224,5 +236,10 @@ __all__ = [
     "upsample_derivative",
     "upsample_forward",
     "use_isa",
+    "winograd_derivative",
+    "winograd_forward",
+    "winograd_gradient",
+    "winograd_is_faster",
+    "winograd_scratch_bytes",
     "zoneout",
 ]

@@ -2,14 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from nntrainer_core.tensor import Tensor
 
-Mode = Literal["train", "evaluate", "predict"]
+T = TypeVar("T")
+
+# "update" takes no batch. It applies the gradients that "train" has accumulated, if it does so.
+Mode = Literal["train", "evaluate", "predict", "update"]
 
 # What a tensor is to a step: ("input", 0), ("weight", "bias").
 Role: TypeAlias = tuple[str, int | str]
+
+# A step that reads a GATE runs only if that holds a true value, and otherwise touches nothing. With
+# a GRAD_GATE that is shut, a "backward" still runs, but is asked for no gradients.
+GATE: Role = ("gate", 0)
+GRAD_GATE: Role = ("grad_gate", 0)
 
 Operation = Literal[
     # A method of the node's layer.
@@ -23,6 +31,9 @@ Operation = Literal[
     "feed",  # the caller has written the inputs and labels
     "fetch",  # the caller will read the outputs
     "check",  # total the loss; in training, stop here unless it is finite
+    "read",  # start to bring a tensor in from an offset of the swap file
+    "write",  # start to put it there
+    "await",  # wait until that is done
     "copy",
     "commit",  # a copy into running statistics
     "transpose",
@@ -34,7 +45,17 @@ Operation = Literal[
     "norm",  # the root of a sum of such sums
     "clip",  # scale a gradient down if that norm exceeds a limit
     "decay",  # add factor * weight to its gradient
+    "accumulate",  # add a gradient, times the number of samples, to a persistent sum
+    "count",  # add the batch to the counts of its group
+    "mean",  # divide a sum by the samples in the group
+    "close",  # count the group's update, and begin the next group
+    "tally",  # count an update of some weights
+    "measure",  # the root mean square or the largest magnitude of a whole tensor
+    "decide",  # from such measures, open or shut a layer's gate, and count that
 ]
+
+PHASES = ("forward", "gradient", "derivative", "backward")
+TRANSFERS = ("read", "write", "await")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +66,7 @@ class Step:
     step that offers views does nothing else, and is skipped if they are granted.
 
     A step of a micro-batch works on the samples in `batch` alone. One that writes part of a
-    weight's gradient has the rows in `part`.
+    weight's gradient has the rows in `part`. One that is run `again` brings back dropped values.
     """
 
     operation: Operation
@@ -57,6 +78,7 @@ class Step:
     constants: tuple[float, ...] = ()
     batch: range | None = None
     part: range | None = None
+    again: bool = False
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
@@ -73,6 +95,12 @@ class Step:
             in_place=tuple((names[a], names[b]) for a, b in self.in_place),
         )
 
+    @property
+    def changes_model(self) -> bool:
+        """Whether its effect outlasts the batch."""
+        written = () if self.operation in TRANSFERS else self.writes.values()
+        return any(tensor.original.kind.persistent for tensor in written)
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -82,6 +110,6 @@ class Schedule:
     steps: tuple[Step, ...]
 
 
-def numbered(slots: Mapping[Role, Tensor], kind: str) -> list[Tensor]:
+def numbered(slots: Mapping[Role, T], kind: str) -> list[T]:
     """The tensors that have one kind of role, in order."""
     return [tensor for (each, _), tensor in slots.items() if each == kind]

@@ -1,6 +1,7 @@
 """From a description to a plan, through the passes and the planner that the registry has."""
 
 import warnings
+from functools import partial
 
 from nntrainer_core import kernels
 from nntrainer_core.app_context import AppContext
@@ -29,7 +30,12 @@ def compile_plan(description: Description, app: AppContext) -> Plan:
     def find_fusions(network: Network) -> list[Fusion]:
         return [each for offered in app.hooks.hook.fusions(network=network) for each in offered]
 
-    return make_plan(graph, description, planner, threads, find_fusions)
+    planned = partial(make_plan, graph, description, planner, threads, find_fusions)
+    if settings.memory_budget is None and not planner.exercises:
+        return planned()
+    from nntrainer_core.manager.budget import within_budget
+
+    return within_budget(planned(), partial(planned, lean=True), planner)
 
 
 def choose_scheduler(description: Description, app: AppContext) -> Scheduler | None:

@@ -11,15 +11,18 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from nntrainer_core.app_context import AppContext
+from nntrainer_core.app_context import listeners as hooks_with
 from nntrainer_core.context import Layer, Loss, Optimizer, Port, Scheduler, place_of
 from nntrainer_core.errors import Error, suggestion
 from nntrainer_core.graph import Description, Settings
 from nntrainer_core.manager import Plan, Watcher
-from nntrainer_core.model import files, training
+from nntrainer_core.model import files, resuming, training
 from nntrainer_core.model.compiling import compile_plan
 from nntrainer_core.model.describing import as_producer, describe
 from nntrainer_core.model.feeding import feed_one_batch, open_feed
 from nntrainer_core.model.matching import LoadReport, skip_patterns
+from nntrainer_core.model.one_batch import predict_one_batch
+from nntrainer_core.model.profiling import Profile, Profiler
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.scoring import Score, evaluation, predictions
 from nntrainer_core.model.summary import plan_summary, plan_tables
@@ -104,6 +107,12 @@ class Model:
         return self.plan().ports.outputs
 
     @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """The first output's classes in order, if they were given or the training set had names."""
+        names = self.description.settings.class_names
+        return tuple(names) if names else None
+
+    @property
     def epoch(self) -> int:
         """How many epochs are complete."""
         return self._runtime.epoch
@@ -114,6 +123,18 @@ class Model:
         return self._runtime.clock.iteration
 
     @property
+    def updates(self) -> int:
+        """How many of them ended in an update: all, unless `accumulate_steps` is set."""
+        with self._runtime.entered():
+            return self._runtime.updates
+
+    @property
+    def skipped_updates(self) -> dict[str, int]:
+        """For each trained layer, how many updates `dynamic_threshold` has skipped."""
+        with self._runtime.entered():
+            return self._runtime.skipped_updates
+
+    @property
     def batch_size(self) -> int:
         """Setting it plans again, and keeps the weights and the optimizer's state."""
         return self.description.settings.batch_size
@@ -122,6 +143,19 @@ class Model:
     def batch_size(self, batch_size: int) -> None:
         with self._runtime.entered():
             self._runtime.resize(batch_size)
+
+    @property
+    def accumulate_steps(self) -> int:
+        """Batches for each update. Setting it to another first makes any update that is waiting."""
+        return self.description.settings.accumulate_steps
+
+    @accumulate_steps.setter
+    def accumulate_steps(self, steps: int) -> None:
+        with self._runtime.entered():
+            settings = self.description.settings.with_properties(accumulate_steps=steps)
+            if settings.accumulate_steps != self.accumulate_steps:
+                self._runtime.finish_group()
+                self._runtime.change(replace(self.description, settings=settings), move=True)
 
     def plan(self, *, training: bool = True) -> Plan:
         """The memory that the model needs. It allocates nothing, and reads no data.
@@ -147,14 +181,21 @@ class Model:
         batch_size: int | None = None,
         valid_set: Any = None,
         test_set: Any = None,
+        validation_split: float | None = None,
         shuffle: bool = True,
         callbacks: Iterable[object] = (),
+        save_path: PathLike | None = None,
+        resume: bool = False,
     ) -> History:
         """Train on x and y. Each data set that is not given is the model's own, if it has one.
 
         `epochs` counts further epochs. Left out, training goes up to the model's total, or does
         one if it has none. `valid_set`, scored after each epoch, and `test_set`, scored at the end,
-        are each a pair (x, y), a producer or an iterable. `batch_size` is kept afterwards.
+        are each a pair (x, y), a producer or an iterable. `batch_size` and `validation_split`
+        are kept afterwards, while `save_path` takes the place of the model's for this call alone.
+
+        `resume` goes on from `save_path` if that exists, and makes `epochs` a total, so that the
+        same call can be made again after any interruption.
         """
         runtime = self._runtime
         with runtime.entered():
@@ -169,11 +210,28 @@ class Model:
                     data[name] = as_producer(runtime.app, value, None, name)
             if "train_set" not in data:
                 raise self._no_data("[train_set]")
-            count = self._epochs_to_run(epochs)
+            settings = self.description.settings
+            target = settings.save_path if save_path is None else _path(save_path, runtime.app)
+            if resume and target is None:
+                raise Error("there is no save_path to resume from", place=place_of(settings))
+            if validation_split is not None:
+                settings = settings.with_properties(validation_split=validation_split)
+                if settings.validation_split != self.description.settings.validation_split:
+                    runtime.change(replace(self.description, settings=settings))
+            if resume and target and os.path.exists(target):
+                resuming.resume(runtime, target)
+            count = self._epochs_to_run(epochs, resume)
             if batch_size is not None:
                 runtime.resize(batch_size)
             return training.fit(
-                self, runtime, data, epochs=count, shuffle=shuffle, callbacks=callbacks
+                self,
+                runtime,
+                data,
+                epochs=count,
+                shuffle=shuffle,
+                callbacks=callbacks,
+                save_path=target and target.absolute(),
+                resumed=resume,
             )
 
     def train_step(self, x: Any, y: Any) -> float:
@@ -189,18 +247,22 @@ class Model:
                 producer = as_producer(runtime.app, x, y, "data")
             elif found := [own[name] for name in ("test_set", "valid_set") if name in own]:
                 producer = found[0]
+            elif "train_set" in own and self.description.settings.validation_split:
+                producer = own["train_set"]
             else:
                 raise self._no_data("[test_set] or [valid_set]")
-            with open_feed(runtime, producer, "evaluate") as feed:
-                return evaluation(runtime, feed, class_names=None)
+            split = producer is own.get("train_set")
+            with open_feed(runtime, producer, "evaluate", split=split) as feed:
+                return evaluation(runtime, feed, class_names=self.class_names)
 
     def predict(self, x: Any) -> Any:
         """The outputs for any number of samples: an array, or a list if the model has several."""
         runtime = self._runtime
         with runtime.entered():
-            producer = as_producer(runtime.app, x, None, "data", labelled=False)
-            with open_feed(runtime, producer, "predict") as feed:
-                results = predictions(runtime, feed)
+            if (results := predict_one_batch(runtime, x)) is None:
+                producer = as_producer(runtime.app, x, None, "data", labelled=False)
+                with open_feed(runtime, producer, "predict") as feed:
+                    results = predictions(runtime, feed)
         return results[0] if len(results) == 1 else results
 
     def set_trainable(self, pattern: str, trainable: bool) -> None:
@@ -269,9 +331,28 @@ class Model:
             finally:
                 self._runtime.watcher = previous
 
+    @contextmanager
+    def profile(self, listeners: Iterable[object] = ()) -> Iterator[Profile]:
+        """Time each step of whatever the model does within the block.
+
+        A listener's `on_profile_event(event)` is given every `nn.ProfileEvent`.
+        """
+        clock = self._runtime.clock
+        with self._runtime.entered():
+            if clock.profiler:
+                raise Error("the model is already being profiled")
+            hook = hooks_with(self._runtime.app.hooks, listeners).on_profile_event
+            clock.profiler = profiler = Profiler(hook if hook.get_hookimpls() else None)
+        try:
+            yield profiler.profile
+        finally:
+            with self._runtime.entered():
+                clock.profiler = None
+                profiler.report()
+
     def __setattr__(self, name: str, value: Any) -> None:
-        fixed = {"loss", "optimizer", "scheduler", *Settings.declared_properties()} - {"batch_size"}
-        if name in fixed:
+        fixed = {"loss", "optimizer", "scheduler", *Settings.declared_properties()}
+        if name in fixed - {"batch_size", "accumulate_steps"}:
             raise Error(f"it is fixed once the model is made: pass {name}= then", key=name)
         super().__setattr__(name, value)
 
@@ -290,15 +371,15 @@ class Model:
         model._runtime = runtime
         return model
 
-    def _epochs_to_run(self, epochs: Any) -> int:
+    def _epochs_to_run(self, epochs: Any, resume: bool) -> int:
         total = self.description.settings.epochs
         if epochs is not None:
             if not hasattr(epochs, "__index__") or epochs < 0:
                 raise Error(
                     f"found {epochs!r}, but it needs a whole number, at least 0", key="epochs"
                 )
-            return operator.index(epochs)
-        if total is not None and total <= self.epoch:
+            return max(operator.index(epochs) - (self.epoch if resume else 0), 0)
+        if total is not None and total <= self.epoch and not resume:
             warnings.warn(
                 f"the model has done {self.epoch} of its {total} epochs, so there are none to run. "
                 "Ask for more epochs to go on.",

@@ -18,6 +18,19 @@ from nntrainer_core.model.matching import Listing
 from nntrainer_core.model.sections import Section
 
 
+@dataclass
+class RunState:
+    """What `fit` needs, beside the counters, to go on as if it had never stopped."""
+
+    samples: int = 0  # of the epoch in progress
+    loss: float = 0.0  # their mean
+    length: int | None = None  # of the data that they came from
+    mark: tuple[int, str] | None = None  # a stream's last `tell`, as JSON, after so many samples
+    best: tuple[float, float, int] | None = None  # a validation's accuracy, loss and samples
+    finished: bool = False
+    callbacks: dict[str, Any] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Progress:
     """Completed epochs and steps.
@@ -29,6 +42,7 @@ class Progress:
     epoch: int = 0
     iteration: int = 0
     first_iterations: Mapping[str, int] = field(default_factory=dict)
+    run: RunState = field(default_factory=RunState)
 
 
 @dataclass(frozen=True)
@@ -36,7 +50,8 @@ class Snapshot:
     """A model as a format sees it. The arrays are the arena's own, logical and maybe strided.
 
     `weights` is in NNTrainer's order. `optimizer_state` has, for each trained weight, the states
-    of the optimizer whose type is `optimizer`. `sections` is empty when the format is reading.
+    of the optimizer whose type is `optimizer`, and under other names the core's own sums and
+    counts of updates. `sections` is empty when the format is reading.
     `users` has, for each weight, the layers that use it: one, unless it is shared. Read and write
     the values through `array_pieces`.
     """

@@ -10,6 +10,7 @@ from nntrainer_core.errors import Error
 from nntrainer_core.kernels import Window
 
 HALVE = Window((2, 2), (2, 2))
+VALID = Window((3, 3))
 LSTM = kernels.Recurrence("lstm")
 
 
@@ -32,6 +33,7 @@ def good_calls():
         "axpy": ([2.0, f(6), f(6)], "y"),
         "moving_average": ([f(6), f(6), 0.9], "moving"),
         "sum_squares": ([f(6), f(1)], "out"),
+        "extent": ([f(6), f(1)], "out"),
         "normalize_range": ([f(6), f(6)], "out"),
         "standardize": ([f(2, 3), f(2, 3), 1.0], "out"),
         "transpose": ([f(2, 3, 4), f(2, 4, 3)], "out"),
@@ -59,6 +61,18 @@ def good_calls():
         ),
         "grouped_conv2d_gradient": (
             [f(2, 4, 4, 6), f(*small), f(2, 2, 2, 3), f(3), HALVE, 3, room()],
+            "dfilters dbias scratch",
+        ),
+        "winograd_forward": (
+            [f(*image), f(3, 3, 3, 3), f(3), f(*small), VALID, f(2**19, dtype=np.uint8)],
+            "out scratch",
+        ),
+        "winograd_derivative": (
+            [f(*small), f(3, 3, 3, 3), f(*image), VALID, f(2**19, dtype=np.uint8)],
+            "dx scratch",
+        ),
+        "winograd_gradient": (
+            [f(*image), f(*small), f(3, 3, 3, 3), f(3), VALID, f(2**19, dtype=np.uint8)],
             "dfilters dbias scratch",
         ),
         "add_channel_bias": ([f(3), f(3)], "images"),
@@ -188,6 +202,7 @@ def test_wrong_types_and_layouts(call):
 
 # The axes that are summed away, and so may have any length.
 FREE_AXES = {"sum_squares": [0], "column_sums": [0], "batch_norm_statistics": [0, 2]}
+FREE_AXES["extent"] = [0]
 
 
 def test_arrays_that_are_too_short(call):

@@ -26,6 +26,41 @@ void nnk_run(nnk_kernel kernel, const void *arguments);
 /* The same for a native plugin's phase and its nn_run. Returns NULL, or why the phase failed. */
 const char *nnk_plugin_run(uintptr_t phase, uintptr_t context, uint64_t key, const char *isa);
 
+/* A recorded call. Unless `found` is NULL, the kernel reports there how many indices were valid. */
+struct nnk_recorded {
+    nnk_kernel kernel;
+    const void *arguments;
+    const size_t *found;
+    size_t expected;
+};
+
+/* Runs the calls in turn. Returns `count`, or the index of the first whose report is unexpected. */
+size_t nnk_replay(const struct nnk_recorded *calls, size_t count);
+
+/* *out = the root mean square of x / divisor, or its largest magnitude. NaN counts as infinite, and
+ * a divisor of NULL as ones. */
+struct nnk_extent {
+    size_t threads, count;
+    const float *x, *divisor;
+    float *out;
+    int largest;
+};
+
+/* Deals the start of record indices[i] out to row i of each of `outs`, part_bytes (at least 1) to
+ * each. If it widens, each unsigned byte becomes a float, times scale. */
+struct nnk_records {
+    size_t threads, count, parts;
+    int file, widens;
+    float scale;
+    uint64_t start_bytes, record_bytes;
+    char *const *outs;
+    const size_t *part_bytes;
+};
+/* Returns 0, or errno, or -1 if the file ends too soon. */
+int nnk_read_records(const struct nnk_records *records, const int64_t *indices);
+/* Whether low <= x[i] <= high for every i, which NaN is not. */
+int nnk_all_within(const float *x, size_t count, float low, float high);
+
 struct nnk_copy {
     size_t threads, bytes;
     const void *x;
@@ -76,7 +111,8 @@ struct nnk_matrix {
     size_t row_step, column_step;
 };
 
-/* out[m,n] = a[m,k] b[k,n], plus bias[n] unless it is NULL, plus out if accumulating. */
+/* out[m,n] = a[m,k] b[k,n], plus bias[n] unless it is NULL, plus out if accumulating.
+ * b_sums[n], unless it is NULL, gets the sums of b's columns; b is then contiguous. */
 struct nnk_gemm {
     size_t threads, m, n, k;
     struct nnk_matrix a, b;
@@ -84,6 +120,7 @@ struct nnk_gemm {
     float *out;
     int accumulate;
     void *scratch;
+    float *b_sums;
 };
 
 /* `count` products like the first, of dense matrices that follow each other in memory. */
@@ -133,6 +170,12 @@ struct nnk_geometry {
     struct nnk_slide y, x;
 };
 
+enum nnk_pass { NNK_FORWARD, NNK_DERIVATIVE, NNK_GRADIENT };
+
+/* What a convolution needs if it is direct or streamed. */
+size_t nnk_direct_scratch_bytes(enum nnk_pass pass, const struct nnk_geometry *shape,
+                                size_t filter_count, size_t threads);
+
 /* Images are NHWC and filters (height, width, channels, filter_count).
  *
  *              reads              writes
@@ -149,7 +192,27 @@ struct nnk_conv {
      * `by_channel`, filter_count / groups on their last. `bundled` divides `groups`. */
     size_t groups, bundled;
     int by_channel;
+    /* Forward alone: out = relu(sum scale + bias + residual). Each part may be NULL or 0. */
+    const float *scale, *residual;
+    int relu;
 };
+
+/* The three passes of nnk_conv for a 3x3 window with stride 1. Forward gives
+ * out = convolution * scale[f] + bias[f] + residual, then its relu if asked; each of the three
+ * arrays may be NULL, and the residual may be out. `lean` takes less scratch for the same bits.
+ * `points` is 9 if both images are 2x2 with padding all round, and otherwise 36. */
+struct nnk_winograd {
+    size_t threads, filter_count, points;
+    struct nnk_geometry shape;
+    const float *x, *dy, *filters, *scale, *bias, *residual;
+    float *out, *dbias;
+    void *scratch;
+    int relu, lean;
+};
+
+/* Sized as the product that the pass has at each point: see algorithms/winograd.h. */
+size_t nnk_winograd_scratch_bytes(size_t points, size_t m, size_t n, size_t k, size_t threads,
+                                  int gradient, int lean);
 
 /* The small images are (batch, height, width, channels). For the derivative, x is dy. */
 struct nnk_upsample {
@@ -308,6 +371,21 @@ struct nnk_adam {
     const float *grad;
     float *weight, *m, *v;
     double step_size, beta1, beta2, epsilon;
+};
+
+enum nnk_follower { NNK_ACTIVATE, NNK_CHAIN, NNK_COMBINE, NNK_MOMENTUM, NNK_ADAM };
+
+/* gemm, and then activation_forward, activation_derivative, combine, momentum_update or adam_update
+ * over all of its result, a piece at a time while that is in cache. The bits are those of the two
+ * calls. What the second writes may not overlap a or b. */
+struct nnk_gemm_then {
+    size_t threads; /* Unused: the product has its own. */
+    struct nnk_gemm product;
+    enum nnk_follower follower;
+    struct nnk_activation activation;
+    struct nnk_elementwise combination;
+    struct nnk_momentum momentum;
+    struct nnk_adam adam;
 };
 
 enum nnk_cell { NNK_RNN, NNK_LSTM, NNK_LSTM_FGIO, NNK_GRU, NNK_GRU_RESET_BEFORE };

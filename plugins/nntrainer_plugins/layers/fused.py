@@ -49,25 +49,19 @@ class FusedConvolution(Convolution):
             kernels.batch_norm_fold(*statistics, gamma, beta, self._epsilon, bias, scale, shift)
             bias = shift
         residual = ctx.inputs[1] if len(ctx.inputs) > 1 else None
-        self._convolve(ctx, scale, bias, residual, self._activation)
-
-    def _convolve(
-        self,
-        ctx: nn.RunContext,
-        scale: nn.Array | None,
-        bias: nn.Array | None,
-        residual: nn.Array | None,
-        activation: str | None,
-    ) -> None:
-        """output = activation(convolution * scale + bias + residual)"""
-        early_bias, late_bias = (bias, None) if scale is None else (None, bias)
-        arrays = ctx.input, ctx.weights["filter"], early_bias, ctx.output
+        relu = self._activation == "relu"
         kernels.grouped_conv2d_forward(
-            *arrays, self._window, self.groups, ctx.scratch, threads=ctx.threads
+            *(ctx.input, ctx.weights["filter"], bias, ctx.output),
+            *(self._window, self.groups, ctx.scratch),
+            scale=scale,
+            residual=residual,
+            relu=relu,
+            threads=ctx.threads,
+            **self._algorithm,
         )
-        y = _by_sample(ctx.output) if scale is None else ctx.output.reshape(-1, self.filters)
-        residual = None if residual is None else residual.reshape(y.shape)
-        kernels.channelwise(y, y, scale, late_bias, residual, activation, threads=ctx.threads)
+        if self._activation and not relu:
+            y = _by_sample(ctx.output)
+            kernels.channelwise(y, y, activation=self._activation, threads=ctx.threads)
 
 
 class FusedNormalization(BatchNormalization):
