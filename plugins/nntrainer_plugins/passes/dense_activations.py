@@ -16,6 +16,8 @@ def fuse_dense_activations(
     The function's input then never exists, so its slope must follow from its output. Every node
     keeps its name and its connections.
     """
+    if not description.settings.fuse:
+        return graph
     dense = {
         node.name: node.layer
         for node in graph.nodes
