@@ -46,7 +46,7 @@ def adapted(dense, function):
         (before_dropout, "tanh", ["derivative"]),
         (read_twice, "sigmoid", ["derivative"]),
         (chain, "gelu", ["forward", "derivative"]),
-        (input_read_twice, "relu", ["forward", "derivative"]),
+        (input_read_twice, "elu", ["forward", "derivative"]),
         (adapted, "relu", ["forward", "derivative"]),
     ],
 )
