@@ -113,7 +113,8 @@ def test_a_skip_does_no_work_and_changes_no_state(mode, gradients):
 
     with model.watch(watcher):
         train(model, 1, 2)
-    assert (seen["gradient"], seen["update"], seen["derivative"]) == (gradients, 0, 3)
+    # The derivatives of the loss and of b, which takes the slope of the tanh too.
+    assert (seen["gradient"], seen["update"], seen["derivative"]) == (gradients, 0, 2)
     assert model.skipped_updates == {"a": 1, "b": 1}
 
 
