@@ -8,6 +8,7 @@ import pluggy
 
 from nntrainer_core.errors import Error
 from nntrainer_core.graph import Description, Graph
+from nntrainer_core.manager import Fusion, Network
 
 if TYPE_CHECKING:
     from nntrainer_core.app_context.registry import AppContext
@@ -42,6 +43,11 @@ class Hooks:
         return ()
 
     @hookspec
+    def fusions(self, network: Network) -> Iterable[Fusion]:
+        """Give the nodes of a finalized network that should run as one."""
+        return ()
+
+    @hookspec
     def on_fit_begin(self, run: Any) -> None:
         """The model is planned and the data sets are open."""
 
@@ -55,7 +61,7 @@ class Hooks:
 
     @hookspec
     def on_epoch_end(self, run: Any) -> None:
-        """After saving and validation. `run.history[-1]` is the epoch's result."""
+        """After validation, and before `save_path` is written. `run.history[-1]` is the result."""
 
     @hookspec
     def on_fit_end(self, run: Any) -> None:
