@@ -45,8 +45,10 @@ def adapted(dense, function):
         (chain, "elu", []),
         (before_dropout, "tanh", ["derivative"]),
         (read_twice, "sigmoid", ["derivative"]),
+        (before_dropout, "leaky_relu", ["derivative"]),
+        (before_dropout, "relu", []),  # its derivative comes from a mask of bits
         (chain, "gelu", ["forward", "derivative"]),
-        (input_read_twice, "relu", ["forward", "derivative"]),
+        (input_read_twice, "tanh", ["forward", "derivative"]),
         (adapted, "relu", ["forward", "derivative"]),
     ],
 )
