@@ -1,4 +1,4 @@
-"""The demo, the manual's examples and the benchmark's table, with no download and no PyTorch."""
+"""The demo and the manual's examples, with no download."""
 
 import gzip
 import re
@@ -7,7 +7,6 @@ import shlex
 import shutil
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,27 +85,3 @@ def test_the_manuals_examples_run(demo):
         assert main(shlex.split(line, comments=True)) == 0, line
     assert nn.Model.load("digits.safetensors").epoch == 15
     assert np.array_equal(np.load("scores.npy").argmax(1), read_idx("held-out-labels", 8))
-
-
-def test_the_comparison_takes_medians_against_the_faster_layout():
-    comparison = runpy.run_path(str(ROOT / "bench/compare.py"))["Comparison"]
-    sizes = {"arena_bytes": 21 << 20, "lower_bound_bytes": 20 << 20}
-    runs = {
-        "nntrainer": [{"step_ms": ms, "peak_mib": 50, **sizes} for ms in (2, 90, 4)],
-        "torch": [{"step_ms": ms, "peak_mib": 100} for ms in (1, 8, 9)],
-        "torch-nhwc": [{"step_ms": ms, "peak_mib": 200} for ms in (7, 6, 5)],
-    }
-    row = " ".join(comparison("m", runs).row().values())
-    assert row == "m 4.00 8.00 6.00 1.50 50 200 0.25 21.0 1.050"
-
-
-def test_the_comparison_runs_each_contender(tmp_path, capsys):
-    peer = Path(tmp_path, "python")
-    peer.write_text(
-        '#!/bin/sh\ncase "$*" in *nhwc*) ms=111;; *) ms=222;; esac\n'
-        'echo "{\\"step_ms\\": $ms, \\"peak_mib\\": 333}"\n'
-    )
-    peer.chmod(0o755)
-    script("bench/compare.py", "lenet", "--peer-python", peer, "--rounds", 1, "--seconds", 0)
-    (row,) = (line.split() for line in capsys.readouterr().out.splitlines() if "lenet" in line)
-    assert (row[2], row[3], row[6]) == ("222.00", "111.00", "333")

@@ -1,10 +1,10 @@
 """The built-in graph passes. The gaps in their order leave room for other people's."""
 
+from collections.abc import Iterable
+
 import nntrainer_core as nn
 from nntrainer_plugins.passes.composites import expand_composites
 from nntrainer_plugins.passes.default_inputs import connect_default_inputs
-from nntrainer_plugins.passes.dense_activations import fuse_dense_activations
-from nntrainer_plugins.passes.fusions import find_fusions
 from nntrainer_plugins.passes.inline import realize_activations, realize_flattens
 from nntrainer_plugins.passes.losses import attach_losses
 from nntrainer_plugins.passes.winograd import forbid_winograd
@@ -20,10 +20,30 @@ def graph_passes() -> list[nn.Pass]:
         nn.Pass("composites", 400, expand_composites),
         nn.Pass("winograd", 450, forbid_winograd),
         nn.Pass("loss", 500, attach_losses),
-        nn.Pass("dense_activations", 700, fuse_dense_activations),
+        nn.Pass("dense_activations", 700, _dense_activations),
     ]
 
 
 @nn.hookimpl
 def fusions(network: nn.Network) -> list[nn.Fusion]:
+    if not _uses(network.graph, ["activation", "batch_normalization", "convolution"]):
+        return []
+    from nntrainer_plugins.passes.fusions import find_fusions
+
     return list(find_fusions(network))
+
+
+def _dense_activations(
+    graph: nn.Graph, description: nn.Description, app: nn.AppContext
+) -> nn.Graph:
+    if not _uses(graph, ["fully_connected"]):
+        return graph
+    from nntrainer_plugins.passes.dense_activations import fuse_dense_activations
+
+    return fuse_dense_activations(graph, description, app)
+
+
+def _uses(graph: nn.Graph, modules: Iterable[str]) -> bool:
+    """A fusion imports the layers that it matches, which a model without them is spared."""
+    used = {type(node.layer).__module__ for node in graph.nodes}
+    return any(f"nntrainer_plugins.layers.{module}" in used for module in modules)

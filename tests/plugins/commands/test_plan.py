@@ -23,8 +23,9 @@ def test_the_tables_give_each_layer_and_kind(run):
 
 
 def test_every_kind_of_tensor_has_a_column():
+    """But for the copies that a budget makes, since the table by layer is of the plan without."""
     shown = [kind for kinds in summary._COLUMNS.values() for kind in kinds]
-    assert sorted(shown) == sorted(nn.TensorKind)
+    assert sorted([*shown, nn.TensorKind.SWAPPED]) == sorted(nn.TensorKind)
 
 
 def test_inference_has_no_memory_for_training(run):

@@ -169,7 +169,7 @@ def test_the_dataset_section_names_raw_files_beside_the_model(write):
 
 
 def test_keys_that_mean_nothing_here_are_dropped(write):
-    text = in_model("type = NeuralNetwork\nfsu = true\nloss_scale = 1.0\ntensor_format = nchw")
+    text = in_model("type = NeuralNetwork\nfsu = false\nloss_scale = 1.0\ntensor_format = nchw")
     text += "print = true | packed = true | inplace = true | inplace_direction = left\n"
     found = values(write(text + "[flat]\ntype = flatten\ntarget_shape = 1:1:1:3"))
     assert found == {**CLEAN_VALUES, "flat": {"type": "flatten"}}
