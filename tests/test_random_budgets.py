@@ -196,11 +196,12 @@ def test_every_rewrite_occurs_and_meets_every_way_of_training():
     by_search = Counter(name for seed in SEARCHED_SEEDS for name in searched(seed))
     for rewrite in ("recomputed", "micro-batched", "swapped"):
         assert by_force[rewrite] >= len(SEEDS) / 3, by_force
-        assert by_search[rewrite] >= len(SEARCHED_SEEDS) / 10, by_search
         for way in ("accumulating", "dynamic", "clipped", "shared", "with states"):
             assert by_force[f"{rewrite}, {way}"], by_force
     assert by_force["in parts"] >= len(SEEDS) / 10
-    assert by_search["swapped weights"] >= len(SEARCHED_SEEDS) / 10
+    # A search has little use for micro-batches in graphs this small; see test_promise.py for them.
+    for rewrite in ("recomputed", "swapped", "swapped weights"):
+        assert by_search[rewrite] >= len(SEARCHED_SEEDS) / 10, by_search
     assert by_force["a state made again"]
 
 
@@ -309,7 +310,8 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_caught(fault, monkeypatch):
-    seeds = [seed for seed in range(DEFAULT_GRAPHS) if drawn(seed)]  # drawn without the fault
+    # It takes a larger graph to have one trained layer feed another.
+    first = DEFAULT_GRAPHS * (fault is a_recomputation_after_the_update)
     fault(monkeypatch)
     with pytest.raises((PlannerMismatchError, ReferenceMismatchError)):
-        [check_forced(seed, FAULTS[fault]) for seed in seeds]
+        [check_forced(seed, FAULTS[fault]) for seed in range(first, first + 30)]

@@ -84,6 +84,18 @@ def test_a_model_of_a_few_bytes_has_a_smallest_budget_too(training, swap, tmp_pa
     assert least.predict(np.ones((1, 1))) == most.predict(np.ones((1, 1)))
 
 
+def test_micro_batches_that_a_search_chose_change_only_rounding():
+    given = {"batch_size": 2048, "optimizer": nn.optimizer("sgd", learning_rate=0.1)}
+    whole = chain(2, **given)
+    cut = chain(2, **given, memory_budget=whole.plan().arena_bytes * 3 // 5)
+    assert cut.plan().measures.micro_batch_size
+    for samples in (2048, 1500):
+        losses = [each.train_step(*batch(samples)) for each in (cut, whole)]
+        assert losses[0] == pytest.approx(losses[1], rel=1e-6)
+    for name, weight in whole.weights.items():
+        np.testing.assert_allclose(cut.weights[name], weight, atol=1e-6)
+
+
 def test_recomputing_is_preferred_to_writing(tmp_path):
     given = {"micro_batch": False, "batch_size": 1024, "optimizer": "sgd", "swap_dir": tmp_path}
     plan = chain(12, **given, memory_budget=chain(12, **given).plan().arena_bytes * 4 // 5).plan()
