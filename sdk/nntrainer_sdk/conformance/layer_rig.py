@@ -123,7 +123,7 @@ class _Recorder:
             # Before the first of these it is dense, summed over its uses, and otherwise unchanged.
             grad = step.reads["grad", 0]
             name = gradient_name(grad.name.removesuffix(":grad"))
-            if not grad.whole:
+            if not grad.whole and ("grad_rows", 0) not in step.reads:
                 self.values.setdefault(name, view.array(grad).copy())
         own &= step.operation in METHODS and step.operation != "update"
         if own and self.watcher:
@@ -328,7 +328,7 @@ class LayerRig(Rig):
     def _lent(self, setting: Setting) -> Iterator[tuple[nn.Model, Rewind]]:
         """Planning and binding a model take far longer than one of these steps does."""
         idle, key = _idle_models(self), replace(setting, mode="training")
-        model, rewind = idle.pop(key, None) or (self.loaded(setting), Rewind())
+        model, rewind = idle.pop(key) if key in idle else (self.loaded(setting), Rewind())
         yield model, rewind
         if not model.iteration:
             rewind.restore()
