@@ -66,7 +66,7 @@ from nntrainer_core.model import (
     plan_summary,
     plan_tables,
 )
-from nntrainer_core.planner import Buffer, Planner, height_bytes, lower_bound_bytes
+from nntrainer_core.planner import Buffer, Planner, height_bytes, lower_bound_bytes, validate_layout
 from nntrainer_core.tensor import InitializerName, Shape, Tensor, TensorKind
 
 __all__ = [  # noqa: RUF022 (grouped by audience)
@@ -153,6 +153,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "set_place",
     "size_text",
     "suggestion",
+    "validate_layout",
     "walk_shapes",
 ]
 

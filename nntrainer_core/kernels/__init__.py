@@ -84,6 +84,7 @@ from nntrainer_core.kernels._normalization import (
     normalization_scratch_bytes,
 )
 from nntrainer_core.kernels._optimizers import adam_update, sgd_update
+from nntrainer_core.kernels._packing import pack_first_fit, pack_skyline
 from nntrainer_core.kernels._pooling import (
     average_pool_derivative,
     average_pool_forward,
@@ -187,6 +188,8 @@ __all__ = [
     "normalization_forward",
     "normalization_scratch_bytes",
     "normalize_range",
+    "pack_first_fit",
+    "pack_skyline",
     "put_rows",
     "random_normal",
     "random_uniform",

@@ -37,6 +37,26 @@ struct nnk_recorded {
 /* Runs the calls in turn. Returns `count`, or the index of the first whose report is unexpected. */
 size_t nnk_replay(const struct nnk_recorded *calls, size_t count);
 
+/* Offsets for buffers that are live over [start, end), with none reaching past `limit`. Sizes are
+ * positive, and none is over the limit. A search takes what it spends off `work`. */
+struct nnk_packing {
+    size_t count;
+    const int64_t *sizes, *starts, *ends;
+    int64_t *offsets, *order;
+    int64_t limit, work;
+    uint64_t seed;
+    void *scratch; /* aligned for int64_t, and zeroed */
+};
+
+enum nnk_packed { NNK_PACKED, NNK_OUT_OF_WORK, NNK_CANNOT_FIT };
+
+/* Places the buffers in `order`, and changes that order until they fit. */
+enum nnk_packed nnk_pack_first_fit(struct nnk_packing *packing);
+/* The buffers are sorted by start, end and size, and no time is over `count`. */
+enum nnk_packed nnk_pack_skyline(struct nnk_packing *packing);
+size_t nnk_pack_first_fit_scratch_bytes(size_t count);
+size_t nnk_pack_skyline_scratch_bytes(size_t count);
+
 /* *out = the root mean square of x / divisor, or its largest magnitude. NaN counts as infinite, and
  * a divisor of NULL as ones. */
 struct nnk_extent {

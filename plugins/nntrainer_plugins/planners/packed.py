@@ -1,52 +1,86 @@
 import bisect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_core import kernels
 
 # Placing by priority takes quadratic time. Up to here it is a fraction of a second an attempt.
-_MAX_BUFFERS_BY_PRIORITY = 8000
-
-_PRIORITIES: list[Callable[[nn.Buffer], tuple[int, ...]]] = [
-    lambda b: (-b.size_bytes, b.start - b.end),
-    # Training is nearly a stack, so the longest lives at the bottom leave few holes.
-    lambda b: (b.start - b.end, -b.size_bytes),
-    lambda b: (b.size_bytes * (b.start - b.end),),
-    lambda b: (-b.end, -b.size_bytes),
-]
+_MAX_BUFFERS_BY_PRIORITY = 10_000
+_WORK_AN_EFFORT = 10**7
+_BUDGET_FACTOR = 3  # a layout that misses a budget costs recomputing at every step
+_NEAR_ENOUGH = 0.01  # of the lower bound
 
 
 class Packed(nn.Planner):
-    """Tries a few greedy layouts and keeps the smallest, stopping at the lower bound."""
+    """Tries a few greedy layouts, and searches on if they miss the lower bound by over 1%.
+
+    The search is limited by work and not by time, so one problem always gets one layout.
+    """
+
+    effort: int = nn.prop(
+        default=1,
+        at_least=0,
+        at_most=10**6,
+        help="The most that a search may do. One is about 0.03 s, and 0 keeps the greedy layout.",
+    )
 
     def place(self, buffers: Sequence[nn.Buffer]) -> list[int]:
-        bound, best = nn.lower_bound_bytes(buffers), None
-        for offsets in _attempts(buffers):
-            height = nn.height_bytes(buffers, offsets)
-            if best is None or height < best[0]:
-                best = height, offsets
-            if height == bound:
-                break
-        assert best is not None
-        return best[1]
+        bound = nn.lower_bound_bytes(buffers)
+        enough = bound + int(bound * _NEAR_ENOUGH)
+        return _layout(buffers, bound, enough, self.effort * _WORK_AN_EFFORT)
+
+    def place_within(self, buffers: Sequence[nn.Buffer], limit_bytes: int) -> list[int]:
+        bound = nn.lower_bound_bytes(buffers)
+        work = self.effort * _WORK_AN_EFFORT * _BUDGET_FACTOR if bound <= limit_bytes else 0
+        goal = max(bound, limit_bytes)
+        return _layout(buffers, goal, goal, work)
 
 
-def _attempts(buffers: Sequence[nn.Buffer]) -> Iterator[list[int]]:
-    yield _in_time_order(buffers)
-    yield _in_time_order([b._replace(start=-b.end, end=-b.start) for b in buffers])
-    if len(buffers) <= _MAX_BUFFERS_BY_PRIORITY:
-        for priority in _PRIORITIES:
-            yield _by_priority(
-                buffers, sorted(range(len(buffers)), key=lambda i: priority(buffers[i]))
-            )
+def _layout(
+    buffers: Sequence[nn.Buffer], goal_bytes: int, enough_bytes: int, work: int
+) -> list[int]:
+    used = [i for i, b in enumerate(buffers) if b.size_bytes and b.start < b.end]
+    if not used:
+        return [0] * len(buffers)
+    table = np.array([buffers[i][1:] for i in used], np.int64)
+    unit = int(np.gcd.reduce(table[:, 0]))
+    table[:, 0] //= unit
+    attempts = []
+    for offsets in _attempts(table):
+        attempts.append((int((offsets + table[:, 0]).max()), offsets))
+        if attempts[-1][0] * unit <= goal_bytes:
+            break
+    height, best = min(attempts, key=lambda each: each[0])
+    if work and height * unit > enough_bytes:
+        from nntrainer_plugins.planners.search import improved
+
+        best = improved(table, best, goal_bytes // unit, enough_bytes // unit, work)
+    found = dict(zip(used, best.tolist(), strict=True))
+    return [found.get(i, 0) * unit for i in range(len(buffers))]
 
 
-def _in_time_order(buffers: Sequence[nn.Buffer]) -> list[int]:
+def _attempts(table: nn.Array) -> Iterator[nn.Array]:
+    """The table's rows are sizes, starts and ends."""
+    sizes, starts, ends = table.T
+    if len(table) <= _MAX_BUFFERS_BY_PRIORITY:
+        # Training is nearly a stack, so the longest lives at the bottom leave few holes.
+        ages, areas = starts - ends, sizes * (starts - ends).astype(float)
+        for keys in (ages, -sizes), (-sizes, ages), (areas,), (-sizes, -ends):
+            order = np.lexsort(keys).astype(np.int64)
+            offsets = kernels.pack_first_fit(table, order, int(sizes.sum()), 2**61).offsets
+            assert offsets is not None
+            yield offsets
+    for span in (starts, ends), (-ends, -starts):
+        yield np.array(_in_time_order(sizes.tolist(), span[0].tolist(), span[1].tolist()), np.int64)
+
+
+def _in_time_order(sizes: list[int], starts: list[int], ends: list[int]) -> list[int]:
     """As an allocator would: each arrival takes the smallest hole that fits, or else the top."""
-    events = [(b.end, 0, 0, i) for i, b in enumerate(buffers) if b.size_bytes and b.start < b.end]
-    events += [(buffers[i].start, 1, -end, i) for end, _, _, i in events]
-    offsets, top = [0] * len(buffers), 0
+    events = [(end, 0, 0, i) for i, end in enumerate(ends)]
+    events += [(starts[i], 1, -end, i) for i, end in enumerate(ends)]
+    offsets, top = [0] * len(sizes), 0
     holes: list[tuple[int, int]] = []  # (size, start), sorted
     end_of: dict[int, int] = {}
     start_of: dict[int, int] = {}
@@ -62,7 +96,7 @@ def _in_time_order(buffers: Sequence[nn.Buffer]) -> list[int]:
         return start, end
 
     for _, arriving, _, i in sorted(events):
-        size = buffers[i].size_bytes
+        size = sizes[i]
         if not arriving:
             start, end = offsets[i], offsets[i] + size
             start = remove(start_of[start])[0] if start in start_of else start
@@ -76,21 +110,4 @@ def _in_time_order(buffers: Sequence[nn.Buffer]) -> list[int]:
             add(offsets[i] + size, end)
         else:
             offsets[i], top = top, top + size
-    return offsets
-
-
-def _by_priority(buffers: Sequence[nn.Buffer], order: list[int]) -> list[int]:
-    """Each buffer in turn takes the lowest gap between the placed ones that it meets in time."""
-    columns = np.array([buffers[i][1:] for i in order], np.int64).reshape(-1, 3)
-    sizes, starts, ends = columns.T.copy()
-    placed = np.zeros(len(order), np.int64)
-    for n in range(len(order)):
-        met = np.flatnonzero((starts[:n] < ends[n]) & (ends[:n] > starts[n]))
-        met = met[np.argsort(placed[met])]
-        floors = np.concatenate([[0], np.maximum.accumulate(placed[met] + sizes[met])])
-        gaps = np.flatnonzero(placed[met] - floors[:-1] >= sizes[n])
-        placed[n] = floors[gaps[0] if len(gaps) else -1]
-    offsets = [0] * len(buffers)
-    for i, offset in zip(order, placed.tolist(), strict=True):
-        offsets[i] = offset
     return offsets
