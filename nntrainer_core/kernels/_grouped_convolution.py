@@ -3,10 +3,12 @@
 Filters are (height, width, C / groups, F), or with `by_channel` (height, width, C, F / groups),
 which is how a transposed convolution has them. With as many groups as channels it is depthwise.
 Other narrow groups are computed a few at once, so a value that is not finite can spoil them all.
+With `winograd`, a single group goes to those kernels wherever `winograd_is_faster`, and `lean`
+is passed on to them.
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from nntrainer_core.errors import Error
 from nntrainer_core.kernels._call import NULL, Array, Call, Shape, check_sizes, check_threads
@@ -16,8 +18,16 @@ from nntrainer_core.kernels._convolution import (
     conv2d_forward,
     conv2d_gradient,
     conv2d_scratch_bytes,
+    epilogue,
 )
 from nntrainer_core.kernels._window import Window, slide
+from nntrainer_core.kernels._winograd import (
+    winograd_derivative,
+    winograd_forward,
+    winograd_gradient,
+    winograd_is_faster,
+    winograd_scratch_bytes,
+)
 
 _LINE_BYTES = 64
 # A product that is narrower than this takes just as long.
@@ -64,12 +74,30 @@ def _filter_shape(
     return (*window.size, *own)
 
 
+def _suits_winograd(images: Array, filters: Array, window: Window) -> bool:
+    call = Call("grouped_conv2d", 1)
+    count = call.shape("filters", filters, 4)[3]
+    return winograd_is_faster(call.shape("the input", images, 4), count, window)
+
+
 def grouped_conv2d_scratch_bytes(
-    phase: Phase, x_shape: Shape, filter_count: int, window: Window, groups: int, threads: int
+    phase: Phase,
+    x_shape: Shape,
+    filter_count: int,
+    window: Window,
+    groups: int,
+    threads: int,
+    *,
+    winograd: bool = False,
+    lean: bool = False,
 ) -> int:
     """Enough for one phase on images of `x_shape`, or on any smaller batch of them."""
     if groups == 1:
-        return conv2d_scratch_bytes(phase, x_shape, filter_count, window, threads)
+        size_bytes = conv2d_scratch_bytes(phase, x_shape, filter_count, window, threads)
+        if winograd and winograd_is_faster(tuple(x_shape), filter_count, window):
+            other = winograd_scratch_bytes(phase, x_shape, filter_count, window, threads, lean=lean)
+            return max(size_bytes, other)
+        return size_bytes
     name = "grouped_conv2d_scratch_bytes"
     if phase not in ("forward", "derivative", "gradient"):
         raise Error(f"{name}: phase is {phase!r}, but must be forward, derivative or gradient")
@@ -87,11 +115,19 @@ def grouped_conv2d_forward(
     scratch: Array,
     *,
     by_channel: bool = False,
+    scale: Array | None = None,
+    residual: Array | None = None,
+    relu: bool = False,
     threads: int = 1,
+    winograd: bool = False,
+    lean: bool = False,
 ) -> None:
     """As `conv2d_forward`, with the sum over the channels of the filter's own group."""
     if groups == 1:
-        conv2d_forward(x, filters, bias, out, window, scratch, threads=threads)
+        faster = winograd and _suits_winograd(x, filters, window)
+        dense = partial(winograd_forward, lean=lean) if faster else conv2d_forward
+        arguments = x, filters, bias, out, window, scratch
+        dense(*arguments, scale=scale, residual=residual, relu=relu, threads=threads)
         return
     call = Call("grouped_conv2d_forward", threads)
     shape, count = call.shape("x", x, 4), call.shape("out", out, 4)[3]
@@ -102,6 +138,7 @@ def grouped_conv2d_forward(
         x=call.reads("x", x),
         filters=call.reads("filters", filters, filter_shape),
         bias=NULL if bias is None else call.reads("bias", bias, count),
+        **epilogue(call, out_shape, scale, residual, relu),
         out=call.writes("out", out, out_shape),
         scratch=call.scratch(scratch, needed),
         by_channel=bool(by_channel),
@@ -119,10 +156,14 @@ def grouped_conv2d_derivative(
     *,
     by_channel: bool = False,
     threads: int = 1,
+    winograd: bool = False,
+    lean: bool = False,
 ) -> None:
     """The derivative by the images. Cells that no window reads get zero."""
     if groups == 1:
-        conv2d_derivative(dy, filters, dx, window, scratch, threads=threads)
+        faster = winograd and _suits_winograd(dx, filters, window)
+        dense = partial(winograd_derivative, lean=lean) if faster else conv2d_derivative
+        dense(dy, filters, dx, window, scratch, threads=threads)
         return
     call = Call("grouped_conv2d_derivative", threads)
     shape, count = call.shape("dx", dx, 4), call.shape("dy", dy, 4)[3]
@@ -150,10 +191,14 @@ def grouped_conv2d_gradient(
     *,
     by_channel: bool = False,
     threads: int = 1,
+    winograd: bool = False,
+    lean: bool = False,
 ) -> None:
     """The gradients of the filters and the bias, summed over the batch."""
     if groups == 1:
-        conv2d_gradient(x, dy, dfilters, dbias, window, scratch, threads=threads)
+        faster = winograd and _suits_winograd(x, dfilters, window)
+        dense = partial(winograd_gradient, lean=lean) if faster else conv2d_gradient
+        dense(x, dy, dfilters, dbias, window, scratch, threads=threads)
         return
     call = Call("grouped_conv2d_gradient", threads)
     shape, count = call.shape("x", x, 4), call.shape("dy", dy, 4)[3]

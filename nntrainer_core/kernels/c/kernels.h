@@ -66,6 +66,21 @@ struct nnk_extent {
     int largest;
 };
 
+/* Deals the start of record indices[i] out to row i of each of `outs`, part_bytes (at least 1) to
+ * each. If it widens, each unsigned byte becomes a float, times scale. */
+struct nnk_records {
+    size_t threads, count, parts;
+    int file, widens;
+    float scale;
+    uint64_t start_bytes, record_bytes;
+    char *const *outs;
+    const size_t *part_bytes;
+};
+/* Returns 0, or errno, or -1 if the file ends too soon. */
+int nnk_read_records(const struct nnk_records *records, const int64_t *indices);
+/* Whether low <= x[i] <= high for every i, which NaN is not. */
+int nnk_all_within(const float *x, size_t count, float low, float high);
+
 struct nnk_copy {
     size_t threads, bytes;
     const void *x;
@@ -116,7 +131,8 @@ struct nnk_matrix {
     size_t row_step, column_step;
 };
 
-/* out[m,n] = a[m,k] b[k,n], plus bias[n] unless it is NULL, plus out if accumulating. */
+/* out[m,n] = a[m,k] b[k,n], plus bias[n] unless it is NULL, plus out if accumulating.
+ * b_sums[n], unless it is NULL, gets the sums of b's columns; b is then contiguous. */
 struct nnk_gemm {
     size_t threads, m, n, k;
     struct nnk_matrix a, b;
@@ -124,6 +140,7 @@ struct nnk_gemm {
     float *out;
     int accumulate;
     void *scratch;
+    float *b_sums;
 };
 
 /* `count` products like the first, of dense matrices that follow each other in memory. */
@@ -173,6 +190,12 @@ struct nnk_geometry {
     struct nnk_slide y, x;
 };
 
+enum nnk_pass { NNK_FORWARD, NNK_DERIVATIVE, NNK_GRADIENT };
+
+/* What a convolution needs if it is direct or streamed. */
+size_t nnk_direct_scratch_bytes(enum nnk_pass pass, const struct nnk_geometry *shape,
+                                size_t filter_count, size_t threads);
+
 /* Images are NHWC and filters (height, width, channels, filter_count).
  *
  *              reads              writes
@@ -189,7 +212,27 @@ struct nnk_conv {
      * `by_channel`, filter_count / groups on their last. `bundled` divides `groups`. */
     size_t groups, bundled;
     int by_channel;
+    /* Forward alone: out = relu(sum scale + bias + residual). Each part may be NULL or 0. */
+    const float *scale, *residual;
+    int relu;
 };
+
+/* The three passes of nnk_conv for a 3x3 window with stride 1. Forward gives
+ * out = convolution * scale[f] + bias[f] + residual, then its relu if asked; each of the three
+ * arrays may be NULL, and the residual may be out. `lean` takes less scratch for the same bits.
+ * `points` is 9 if both images are 2x2 with padding all round, and otherwise 36. */
+struct nnk_winograd {
+    size_t threads, filter_count, points;
+    struct nnk_geometry shape;
+    const float *x, *dy, *filters, *scale, *bias, *residual;
+    float *out, *dbias;
+    void *scratch;
+    int relu, lean;
+};
+
+/* Sized as the product that the pass has at each point: see algorithms/winograd.h. */
+size_t nnk_winograd_scratch_bytes(size_t points, size_t m, size_t n, size_t k, size_t threads,
+                                  int gradient, int lean);
 
 /* The small images are (batch, height, width, channels). For the derivative, x is dy. */
 struct nnk_upsample {
@@ -223,11 +266,26 @@ struct nnk_pooling {
     void *indices;
 };
 
-/* x, dy and out are (outer, channels, inner); the rest have one value a channel. */
+/* Arrays are (rows, width), and mean, scale and bias have a value a column. A mask has a bit a
+ * value, lowest first, and each of its rows starts a byte. `kind` counts only if `activated`. */
+struct nnk_channelwise {
+    size_t threads, rows, width;
+    const float *x, *dy, *mean, *scale, *bias, *residual;
+    float *out, *dresidual;
+    uint8_t *mask;
+    int activated;
+    enum nnk_activation_kind kind;
+};
+
+/* x, dy, out and the residuals are (outer, channels, inner); the rest have one value a channel.
+ * A residual, a mask or an activation, all as above, needs inner = 1. */
 struct nnk_batch_norm {
     size_t threads, outer, channels, inner;
-    const float *x, *dy, *mean, *variance, *gamma, *beta;
-    float *out, *batch_mean, *batch_variance, *dgamma, *dbeta;
+    const float *x, *dy, *mean, *variance, *gamma, *beta, *residual, *bias;
+    float *out, *batch_mean, *batch_variance, *dgamma, *dbeta, *dresidual, *scale, *shift;
+    uint8_t *mask;
+    int activated;
+    enum nnk_activation_kind kind;
     double epsilon;
     void *scratch;
 };
@@ -333,6 +391,21 @@ struct nnk_adam {
     const float *grad;
     float *weight, *m, *v;
     double step_size, beta1, beta2, epsilon;
+};
+
+enum nnk_follower { NNK_ACTIVATE, NNK_CHAIN, NNK_COMBINE, NNK_MOMENTUM, NNK_ADAM };
+
+/* gemm, and then activation_forward, activation_derivative, combine, momentum_update or adam_update
+ * over all of its result, a piece at a time while that is in cache. The bits are those of the two
+ * calls. What the second writes may not overlap a or b. */
+struct nnk_gemm_then {
+    size_t threads; /* Unused: the product has its own. */
+    struct nnk_gemm product;
+    enum nnk_follower follower;
+    struct nnk_activation activation;
+    struct nnk_elementwise combination;
+    struct nnk_momentum momentum;
+    struct nnk_adam adam;
 };
 
 enum nnk_cell { NNK_RNN, NNK_LSTM, NNK_LSTM_FGIO, NNK_GRU, NNK_GRU_RESET_BEFORE };

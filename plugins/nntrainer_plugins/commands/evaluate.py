@@ -68,6 +68,8 @@ class Evaluate(nn.Command):
             name = str(args.data)
         elif args.inputs:
             name, data = str(args.inputs[0]), SampleFiles(args.inputs, args.labels)
+        elif args.on in (None, "valid") and _has_only_a_split(model.description):
+            name, data = "validation_split", None
         else:
             name = _data_set(args, model.description)
             data = model.description.data_sets[name]
@@ -95,6 +97,12 @@ class Evaluate(nn.Command):
 def _as_json(confusion: nn.Confusion) -> dict[str, Any]:
     small = confusion.classes <= _MAX_JSON_MATRIX_CLASSES
     return {**vars(confusion), "matrix": confusion.matrix() if small else None}
+
+
+def _has_only_a_split(description: nn.Description) -> bool:
+    return bool(description.settings.validation_split) and set(description.data_sets) == {
+        "train_set"
+    }
 
 
 def _data_set(args: argparse.Namespace, description: nn.Description) -> str:
