@@ -1,10 +1,9 @@
-import importlib.util
 import math
 from pathlib import Path
 
 import nntrainer_core as nn
+from nntrainer_plugins.pictures import SUFFIXES, check_picture, picture
 
-_SUFFIXES = (".png", ".svg", ".pdf")
 _MAX_POINTS = 2000  # each checkpoint holds them
 
 
@@ -21,13 +20,11 @@ class Plot(nn.Callback):
     _ready = False
 
     def validate(self) -> None:
-        if self.path.suffix.lower() not in _SUFFIXES:
-            raise nn.Error(f"found {self.path}, but it needs {' or '.join(_SUFFIXES)}", key="path")
+        if self.path.suffix.lower() not in SUFFIXES:
+            raise nn.Error(f"found {self.path}, but it needs {' or '.join(SUFFIXES)}", key="path")
 
     def on_fit_begin(self, run: nn.TrainingRun) -> None:
-        if importlib.util.find_spec("matplotlib") is None:
-            raise nn.Error("a plot needs Matplotlib: pip install 'nntrainer-core[plot]'")
-        nn.check_writable(self.path)
+        check_picture(self.path)
         self._ready = True
 
     def on_epoch_end(self, run: nn.TrainingRun) -> None:
@@ -52,27 +49,25 @@ class Plot(nn.Callback):
 
     def _draw(self, points: list[list[float | None]]) -> None:
         import numpy as np
-        from matplotlib.figure import Figure
         from matplotlib.ticker import MaxNLocator, PercentFormatter
 
         epochs, loss, valid_loss, accuracy = np.array(points, float).T
         panels = 1 if np.isnan(accuracy).all() else 2
-        figure = Figure(figsize=(1 + 4.5 * panels, 3.8), dpi=120, layout="constrained")
-        axes = figure.subplots(1, panels, squeeze=False)[0]
-        marker = "o" if len(points) <= 40 else ""
-        axes[0].plot(epochs, loss, marker=marker, markersize=3, label="training")
-        if not np.isnan(valid_loss).all():
-            axes[0].plot(epochs, valid_loss, "--", marker=marker, markersize=3, label="validation")
-        axes[0].set_ylabel("loss")
-        axes[0].legend(frameon=False)
-        if panels == 2:
-            axes[1].plot(epochs, accuracy, "C1--", marker=marker, markersize=3)
-            axes[1].set_ylabel("validation accuracy")
-            axes[1].yaxis.set_major_formatter(PercentFormatter(1))
-        for each in axes:
-            each.set_xlabel("epoch")
-            each.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-            each.grid(alpha=0.3)
-            each.spines[["top", "right"]].set_visible(False)
-        with nn.atomic_write(self.path) as file:
-            figure.savefig(file, format=self.path.suffix[1:].lower())
+        with picture(self.path, 1 + 4.5 * panels, 3.8) as figure:
+            axes = figure.subplots(1, panels, squeeze=False)[0]
+            marker = "o" if len(points) <= 40 else ""
+            axes[0].plot(epochs, loss, marker=marker, markersize=3, label="training")
+            if not np.isnan(valid_loss).all():
+                axes[0].plot(
+                    epochs, valid_loss, "--", marker=marker, markersize=3, label="validation"
+                )
+            axes[0].set_ylabel("loss")
+            axes[0].legend(frameon=False)
+            if panels == 2:
+                axes[1].plot(epochs, accuracy, "C1--", marker=marker, markersize=3)
+                axes[1].set_ylabel("validation accuracy")
+                axes[1].yaxis.set_major_formatter(PercentFormatter(1))
+            for each in axes:
+                each.set_xlabel("epoch")
+                each.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+                each.grid(alpha=0.3)

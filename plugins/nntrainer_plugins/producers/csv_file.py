@@ -36,9 +36,11 @@ class Table:
         delimiter: str | None,
         header: bool | None,
         wanted: Sequence[str],
+        *,
+        fixed_encoding: bool = False,
     ) -> None:
         self._text = io.TextIOWrapper(file, encoding, newline="")
-        self._encoding = encoding
+        self._encoding, self._fixed_encoding = encoding, fixed_encoding
         self._first_row = 1
         if hint := _EXCEL_HINT.fullmatch(next(self._lines(), "")):
             self._first_row, delimiter = 2, delimiter or hint[1]
@@ -74,9 +76,10 @@ class Table:
                     raise UnicodeError
                 yield line
         except UnicodeError:
+            choice = ", or give its encoding, such as cp1252 or utf-16"
             raise nn.Error(
                 f"it is not text in {self._encoding.removesuffix('-sig')}. Save it as CSV in "
-                "UTF-8, or give its encoding, such as cp1252 or utf-16."
+                f"UTF-8{'' if self._fixed_encoding else choice}."
             ) from None
 
     def _rows(self, delimiter: str, *, strict: bool = True) -> Iterator[Row]:
