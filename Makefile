@@ -5,7 +5,7 @@ PY := $(VENV)/bin/python
 ENV := $(VENV)/.installed
 C_SOURCES := $(shell find nntrainer_core/kernels sdk/nntrainer_sdk/include -name '*.[ch]')
 
-.PHONY: test lint format reference clean
+.PHONY: test lint format reference pictures clean
 .DEFAULT_GOAL := test
 
 CONTRIB := contrib_layers/pyproject.toml contrib_layers/setup.py $(wildcard contrib_layers/c/*)
@@ -32,6 +32,10 @@ format: $(ENV)
 
 reference: $(ENV)
 	$(PY) docs/make_reference.py
+
+pictures: $(ENV)
+	$(VENV)/bin/nntrainer plan bench/models/resnet18.ini --threads 2 --memory-budget 64MiB \
+		--swap-dir . --plot docs/images/arena.png --plot-budgets docs/images/budgets.png
 
 clean:
 	rm -rf $(VENV) $(VENV)-* build *.egg-info

@@ -1,5 +1,6 @@
 """The arena over time: a box for each buffer, as wide as its life and as high as its bytes."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -33,7 +34,7 @@ _COLOURS = {
 _LABELS = {"swapped": "swapped weight or state", "state": "running statistics"}
 _HATCHES = {"recomputed": "////", "written to swap": "....", "read from swap": "\\\\\\\\"}
 _INK = "#333333"
-_NAME_POINTS = 6
+_NAME_POINTS, _LINE_POINTS = 6, 7.5
 _MOST_NAMES = 400
 _MOST_SHAPES = 5000  # past which an SVG or PDF holds the boxes as one image
 
@@ -127,15 +128,22 @@ def _add_boxes(axes: Axes, boxes: list[_Box], unit: int) -> None:
         )
         axes.add_collection(shapes, autolim=False)
 
-    font, line = FontProperties(size=_NAME_POINTS), _NAME_POINTS + 1
-    roomy = np.flatnonzero(points.min(axis=1) >= line)
+    font = FontProperties(size=_NAME_POINTS)
+    roomy = np.flatnonzero(points.min(axis=1) >= _LINE_POINTS)
     for i in roomy[np.argsort(-points[roomy].prod(axis=1), kind="stable")][:_MOST_NAMES]:
-        name, (width, height) = printable(boxes[i].buffer.name), points[i]
-        length = text_to_path.get_text_width_height_descent(name, font, ismath=False)[0] + 3
-        if length > max(width, height):
-            continue
-        # A name needs a plain ground to be read on a hatched box.
-        ground = {"fc": _COLOURS[boxes[i].kind], "lw": 0, "pad": 0.3} if boxes[i].mark else None
-        x, y = edges[i].mean(axis=0)
-        turn = 0 if length <= width else 90
-        axes.text(x, y, name, font=font, ha="center", va="center", rotation=turn, bbox=ground)
+        if fitted := _fitted(printable(boxes[i].buffer.name), font, *points[i]):
+            # A name needs a plain ground to be read on a hatched box.
+            ground = {"fc": _COLOURS[boxes[i].kind], "lw": 0, "pad": 0.3} if boxes[i].mark else None
+            (x, y), (text, turn) = edges[i].mean(axis=0), fitted
+            axes.text(x, y, text, font=font, ha="center", va="center", rotation=turn, bbox=ground)
+
+
+def _fitted(name: str, font: FontProperties, width: float, height: float) -> tuple[str, int] | None:
+    """The name, in one line or a line for each of its parts, and the angle at which it fits."""
+    for lines in [name], re.split(r"(?<=[:/])(?=.)", name):
+        sizes = (text_to_path.get_text_width_height_descent(x, font, ismath=False) for x in lines)
+        length, depth = max(size[0] for size in sizes) + 3, len(lines) * _LINE_POINTS
+        for turn, along, across in (0, width, height), (90, height, width):
+            if length <= along and depth <= across:
+                return "\n".join(lines), turn
+    return None

@@ -67,4 +67,4 @@ def draw_budgets(
         title = f"{printable(name)[:40]}: {nn.size_text(most)} with no budget"
         axes.set_title(title, loc="left")
         axes.grid(alpha=0.3)
-        axes.legend(frameon=False, loc="lower right")
+        axes.legend(frameon=False)
