@@ -1,58 +1,55 @@
-"""Measures a model's step time under each budget of `plan --plot-budgets`, and draws both."""
+"""Time and memory under budgets, beside PyTorch with and without activation checkpointing."""
 
 import argparse
-import json
-import subprocess
-import sys
-from functools import partial
-from pathlib import Path
-from statistics import median
+from collections.abc import Iterator
 
-import nntrainer_core as nn
-from nntrainer_plugins.commands.budgets import Point, budget_curve, draw_budgets
-from nntrainer_plugins.pictures import check_picture
+from turns import SEVEN, common_parser, ours, peer, print_table, pytorch, take_turns
+
+# For each model, its budgets in MiB, each with whether it may swap.
+BUDGETS = {
+    "mlp": [(64, True)],
+    "resnet18": [(240, False), (64, True)],
+    "finetune": [(56, False)],
+    "transformer": [(80, False)],
+}
 
 
-def bench(args: argparse.Namespace, point: Point) -> dict[str, float]:
-    command = [sys.executable, "-m", "nntrainer_core", "bench", str(args.model), "--json"]
-    command += ["--threads", str(args.threads), "--memory-budget", str(point.budget_bytes)]
-    command += ["--seconds", args.seconds, *["--swap-dir", args.swap_dir] * point.swap]
-    output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-    return dict(json.loads(output.splitlines()[-1]))
+def rows(model: str, args: argparse.Namespace) -> Iterator[dict[str, str]]:
+    own = {"no budget": ours(model, args)}
+    for mib, swaps in BUDGETS.get(model, ()):
+        flags = ["--memory-budget", f"{mib}MiB", *["--swap-dir", args.swap_dir] * swaps]
+        own[f"{mib} MiB{', swap' * swaps}"] = ours(model, args, *flags)
+    checkpointed = {
+        "PyTorch, checkpointed": peer("torch-checkpoint", args.peer_python, model, args)
+    }
+    always = own | pytorch(model, args)
+    results = take_turns(model, [always | checkpointed, *[always] * (args.rounds - 1)])
+
+    for name in (*own, results.pytorch, *checkpointed):
+        step_ms, peak_mib = results.median(name), results.median(name, "peak_mib")
+        run, plain = results.runs[name][0], "no budget" if name in own else results.pytorch
+        yield {
+            "model": model,
+            "run": "PyTorch" if name == results.pytorch else name,
+            "arena MiB": f"{run['arena_bytes'] / 2**20:.1f}" if name in own else "-",
+            "peak MiB": f"{peak_mib:.0f}",
+            "after import": f"{peak_mib - results.median(name, 'import_mib'):.0f}",
+            "ms": f"{step_ms:.4g}",
+            "slowdown": f"{step_ms / results.median(plain):.2f}",
+            "expected": f"{run['expected_slowdown']:.2f}" if name in own else "-",
+            "written MiB": f"{run['written_bytes'] / 2**20:.0f}" if name in own else "-",
+        }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("picture", type=Path)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--seconds", default="3", help="for each measurement")
-    parser.add_argument("--swap-dir", default=".", help="on the storage to be measured")
+    parser = common_parser(__doc__)
+    parser.add_argument("models", nargs="*", help=f"by default {', '.join(SEVEN)}")
+    parser.add_argument("--peer-python", required=True, help="a Python that has torch")
+    parser.add_argument("--swap-dir", default=".", help="a folder on storage, not in memory")
     args = parser.parse_args()
-    check_picture(args.picture)
-
-    load = partial(nn.Model.load, args.model, threads=args.threads)
-    expected = budget_curve(lambda **settings: load(**settings).plan())
-    runs: dict[Point, list[dict[str, float]]] = {point: [] for point in expected}
-    for _ in range(args.rounds):  # in turns, so that a slow minute harms all alike
-        for point in expected:
-            runs[point].append(bench(args, point))
-    step_ms = {point: median(run["step_ms"] for run in runs[point]) for point in expected}
-    # The largest budget changes nothing in the plan.
-    most = max(point.budget_bytes for point in expected)
-    unlimited_ms = median(ms for point, ms in step_ms.items() if point.budget_bytes == most)
-
-    print("| Budget, MiB | Swap | Step, ms | Slowdown | Expected | Peak, MiB |")
-    print("|---|---|---|---|---|---|")
-    for point, ms in step_ms.items():
-        peak_mib = max(run["peak_mib"] for run in runs[point])
-        print(
-            f"| {point.budget_bytes / 2**20:.1f} | {'yes' if point.swap else 'no'} | {ms:.1f} "
-            f"| {ms / unlimited_ms:.2f} | {point.slowdown:.2f} | {peak_mib} |"
-        )
-    measured = [point._replace(slowdown=ms / unlimited_ms) for point, ms in step_ms.items()]
-    draw_budgets(args.picture, args.model.stem, expected, measured)
+    if unknown := set(args.models) - set(SEVEN):
+        parser.error(f"there is no model {min(unknown)}. Choose from: {', '.join(SEVEN)}.")
+    print_table([row for model in args.models or SEVEN for row in rows(model, args)], args)
 
 
 if __name__ == "__main__":
