@@ -117,7 +117,7 @@ def _add_boxes(axes: Axes, boxes: list[_Box], unit: int) -> None:
     for mark in dict.fromkeys(box.mark for box in boxes):
         chosen = [i for i, box in enumerate(boxes) if box.mark == mark]
         shapes = PolyCollection(
-            corners[chosen],
+            list(corners[chosen]),
             facecolors=[_COLOURS[boxes[i].kind] for i in chosen],
             edgecolors=_INK,
             # An outline would black out a box that is hardly thicker than it.

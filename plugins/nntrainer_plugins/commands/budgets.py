@@ -26,7 +26,7 @@ class Point(NamedTuple):
 def budget_curve(plan_with: Callable[..., nn.Plan]) -> list[Point]:
     """`plan_with` takes settings as keywords. Planning never touches the swap directory."""
     most = plan_with(memory_budget=None, swap_dir=None).arena_bytes
-    points = []
+    points: list[Point] = []
     for swap in (False, True):
         folder = tempfile.gettempdir() if swap else None
         smallest = plan_with(memory_budget="min", swap_dir=folder)

@@ -39,6 +39,11 @@ def read_problem(path: Path) -> list[nn.Buffer]:
             if upper < lower:
                 raise cells[3 * i + 1].error(f"found {upper}, which is before lower, {lower}")
             buffers.append(nn.Buffer(name, size, lower, upper))
+        if len(buffers) > 2 and all(sum(numbers[i:-3:3]) == numbers[i - 3] for i in range(3)):
+            found = f"row {cells[-1].row} holds the totals of the rows above it"
+            if folded(names[-1]).rstrip(":s") in ("total", "grand total", "sum"):
+                raise nn.Error(f"{found}. Delete it.")
+            warnings.warn(f"{path}: {found}, and is placed as a buffer too", stacklevel=1)
         return buffers
 
 

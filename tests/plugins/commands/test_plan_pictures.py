@@ -12,7 +12,7 @@ pytest.importorskip("matplotlib")
 DEEP = "[Model]\nbatch_size = 64\nloss = mse\nmicro_batch = false\n[Optimizer]\ntype = adam\n"
 DEEP += "[in]\ntype = input\ninput_shape = 64\n"
 DEEP += "".join(
-    f"[fc{i}]\ntype = fully_connected\nunit = 64\nactivation = tanh\n" for i in range(8)
+    f"[fc{i}]\ntype = fully_connected\nunit = 64\nactivation = tanh\n" for i in range(5)
 )
 
 

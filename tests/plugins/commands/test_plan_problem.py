@@ -63,6 +63,7 @@ def test_a_spreadsheets_file_gives_the_same_result(plan, text):
         (HEADER + "a,0,1,1,024", "row 2 has 5 cells"),
         ("id,lower,upper\na,0,1", "needs 'size' once"),
         ("size,lower,upper,size\n1,0,1,2", "needs 'size' once"),
+        (PROBLEM + "Total,6,16,2014", "row 7 holds the totals"),
         ("", "no rows"),
         (PROBLEM.encode("utf-16"), "Save it as CSV in UTF-8."),
     ],
@@ -76,6 +77,7 @@ def test_a_bad_file_is_refused_with_its_place(plan, text, message):
 
 def test_rows_are_limited_and_other_columns_are_not_ignored_in_silence(plan, monkeypatch):
     assert "ignored: 'alignment'" in plan("lower,upper,size,alignment\n0,1,8,4").err
+    assert "is placed as a buffer too" in plan(PROBLEM + "Gesamt,6,16,2014").err
     monkeypatch.setattr(problem_file, "MAX_BUFFERS", 4)
     assert "limit of 4 buffers" in plan(PROBLEM).error
 
