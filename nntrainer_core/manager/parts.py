@@ -11,7 +11,7 @@ from nntrainer_core.manager.update_steps import Update
 from nntrainer_core.tensor import Tensor
 
 # The roles in which an elementwise step has a value for each of the weight's.
-_LIKE_THE_WEIGHT = ("weight", "grad", "state", "tensor")
+_LIKE_THE_WEIGHT = ("weight", "grad", "state", "tensor", "sum")
 # It keeps the plan of an absurdly large weight quick.
 _MOST_PARTS = 512
 
@@ -66,8 +66,10 @@ def updates_in_chunks(
 
 
 def _is_elementwise(step: Step, updates: Mapping[Tensor, Update]) -> bool:
-    if step.operation not in ("decay", "update") or ("grad_rows", 0) in step.reads:
+    if step.operation not in ("decay", "update", "accumulate") or ("grad_rows", 0) in step.reads:
         return False
+    if step.operation == "accumulate":
+        return True
     return runs_in_chunks(updates[step.reads["weight", 0].original].requests)
 
 

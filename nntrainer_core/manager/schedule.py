@@ -2,14 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from nntrainer_core.tensor import Tensor
 
-Mode = Literal["train", "evaluate", "predict"]
+T = TypeVar("T")
+
+# "update" takes no batch. It applies the gradients that "train" has accumulated, if it does so.
+Mode = Literal["train", "evaluate", "predict", "update"]
 
 # What a tensor is to a step: ("input", 0), ("weight", "bias").
 Role: TypeAlias = tuple[str, int | str]
+
+# A step that reads a GATE runs only if that holds a true value, and otherwise touches nothing. With
+# a GRAD_GATE that is shut, a "backward" still runs, but is asked for no gradients.
+GATE: Role = ("gate", 0)
+GRAD_GATE: Role = ("grad_gate", 0)
 
 Operation = Literal[
     # A method of the node's layer.
@@ -34,6 +42,13 @@ Operation = Literal[
     "norm",  # the root of a sum of such sums
     "clip",  # scale a gradient down if that norm exceeds a limit
     "decay",  # add factor * weight to its gradient
+    "accumulate",  # add a gradient, times the number of samples, to a persistent sum
+    "count",  # add the batch to the counts of its group
+    "mean",  # divide a sum by the samples in the group
+    "close",  # count the group's update, and begin the next group
+    "tally",  # count an update of some weights
+    "measure",  # the root mean square or the largest magnitude of a whole tensor
+    "decide",  # from such measures, open or shut a layer's gate, and count that
 ]
 
 
@@ -73,6 +88,11 @@ class Step:
             in_place=tuple((names[a], names[b]) for a, b in self.in_place),
         )
 
+    @property
+    def changes_model(self) -> bool:
+        """Whether its effect outlasts the batch."""
+        return any(tensor.kind.persistent for tensor in self.writes.values())
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -82,6 +102,6 @@ class Schedule:
     steps: tuple[Step, ...]
 
 
-def numbered(slots: Mapping[Role, Tensor], kind: str) -> list[Tensor]:
+def numbered(slots: Mapping[Role, T], kind: str) -> list[T]:
     """The tensors that have one kind of role, in order."""
     return [tensor for (each, _), tensor in slots.items() if each == kind]

@@ -4,6 +4,7 @@ from nntrainer_core.model.confusion import Confusion
 from nntrainer_core.model.matching import LoadReport
 from nntrainer_core.model.model import Model
 from nntrainer_core.model.pieces import array_pieces
+from nntrainer_core.model.profiling import Profile, ProfileEvent
 from nntrainer_core.model.scoring import Score
 from nntrainer_core.model.sections import Section
 from nntrainer_core.model.storage import Format, Progress, Snapshot, atomic_write, check_writable
@@ -18,6 +19,8 @@ __all__ = [
     "History",
     "LoadReport",
     "Model",
+    "Profile",
+    "ProfileEvent",
     "Progress",
     "Score",
     "Section",

@@ -15,6 +15,7 @@
     X(scale, nnk_elementwise)                       \
     X(combine, nnk_elementwise)                     \
     X(sum_squares, nnk_elementwise)                 \
+    X(extent, nnk_extent)                           \
     X(normalize_range, nnk_elementwise)             \
     X(standardize, nnk_rows)                        \
     X(column_sums, nnk_rows)                        \
@@ -25,6 +26,7 @@
     X(take_forward, nnk_take)                       \
     X(take_derivative, nnk_take)                    \
     X(gemm, nnk_gemm)                               \
+    X(gemm_then, nnk_gemm_then)                     \
     X(conv2d_forward, nnk_conv)                     \
     X(conv2d_derivative, nnk_conv)                  \
     X(conv2d_gradient, nnk_conv)                    \
@@ -82,6 +84,17 @@
     X(shuffled_indices, nnk_shuffle)
 
 #define NNK_TABLE_ENTRY(kernel, arguments) kernel,
+
+#define NNK_INDEX(kernel, arguments) NNK_INDEX_##kernel,
+enum { NNK_KERNELS(NNK_INDEX) };
+
+/* The table of kernels whose gemm this is, or NULL if it is another kernel. */
+const nnk_kernel *nnk_table_of_gemm(nnk_kernel kernel);
+
+/* If the first call is a gemm and the second updates a weight with its result, runs them as one,
+ * with the same bits, and returns true. Otherwise it runs nothing. */
+bool nnk_run_joined(nnk_kernel first, const void *first_arguments, nnk_kernel second,
+                    const void *second_arguments);
 
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))

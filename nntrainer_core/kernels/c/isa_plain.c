@@ -5,6 +5,7 @@
 #include "counters.h"
 
 #include "plain/arrays.h"
+#include "plain/extent.h"
 #include "plain/strided.h"
 #include "plain/unary.h"
 #include "plain/images.h"
@@ -12,6 +13,7 @@
 #include "plain/resampling.h"
 #include "plain/centroids.h"
 #include "plain/learning.h"
+#include "plain/gemm_then.h"
 #include "plain/tables.h"
 #include "plain/random.h"
 #include "plain/recurrent.h"

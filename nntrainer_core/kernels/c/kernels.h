@@ -26,6 +26,26 @@ void nnk_run(nnk_kernel kernel, const void *arguments);
 /* The same for a native plugin's phase and its nn_run. Returns NULL, or why the phase failed. */
 const char *nnk_plugin_run(uintptr_t phase, uintptr_t context, uint64_t key, const char *isa);
 
+/* A recorded call. Unless `found` is NULL, the kernel reports there how many indices were valid. */
+struct nnk_recorded {
+    nnk_kernel kernel;
+    const void *arguments;
+    const size_t *found;
+    size_t expected;
+};
+
+/* Runs the calls in turn. Returns `count`, or the index of the first whose report is unexpected. */
+size_t nnk_replay(const struct nnk_recorded *calls, size_t count);
+
+/* *out = the root mean square of x / divisor, or its largest magnitude. NaN counts as infinite, and
+ * a divisor of NULL as ones. */
+struct nnk_extent {
+    size_t threads, count;
+    const float *x, *divisor;
+    float *out;
+    int largest;
+};
+
 struct nnk_copy {
     size_t threads, bytes;
     const void *x;
@@ -76,7 +96,8 @@ struct nnk_matrix {
     size_t row_step, column_step;
 };
 
-/* out[m,n] = a[m,k] b[k,n], plus bias[n] unless it is NULL, plus out if accumulating. */
+/* out[m,n] = a[m,k] b[k,n], plus bias[n] unless it is NULL, plus out if accumulating.
+ * b_sums[n], unless it is NULL, gets the sums of b's columns; b is then contiguous. */
 struct nnk_gemm {
     size_t threads, m, n, k;
     struct nnk_matrix a, b;
@@ -84,6 +105,7 @@ struct nnk_gemm {
     float *out;
     int accumulate;
     void *scratch;
+    float *b_sums;
 };
 
 /* `count` products like the first, of dense matrices that follow each other in memory. */
@@ -293,6 +315,21 @@ struct nnk_adam {
     const float *grad;
     float *weight, *m, *v;
     double step_size, beta1, beta2, epsilon;
+};
+
+enum nnk_follower { NNK_ACTIVATE, NNK_CHAIN, NNK_COMBINE, NNK_MOMENTUM, NNK_ADAM };
+
+/* gemm, and then activation_forward, activation_derivative, combine, momentum_update or adam_update
+ * over all of its result, a piece at a time while that is in cache. The bits are those of the two
+ * calls. What the second writes may not overlap a or b. */
+struct nnk_gemm_then {
+    size_t threads; /* Unused: the product has its own. */
+    struct nnk_gemm product;
+    enum nnk_follower follower;
+    struct nnk_activation activation;
+    struct nnk_elementwise combination;
+    struct nnk_momentum momentum;
+    struct nnk_adam adam;
 };
 
 enum nnk_cell { NNK_RNN, NNK_LSTM, NNK_LSTM_FGIO, NNK_GRU, NNK_GRU_RESET_BEFORE };

@@ -1,4 +1,5 @@
-from typing import Literal
+import copy
+from typing import Literal, Self
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -43,6 +44,8 @@ class Activation(ElementwiseLayer):
     output, so they can work in place in training too.
     """
 
+    replayable = True
+
     activation: ActivationName = nn.prop(help="The function.")
 
     # One for each set of declarations.
@@ -51,6 +54,14 @@ class Activation(ElementwiseLayer):
         for name in ("none", "relu", "tanh", "softmax", "gelu")
     )
 
+    _applied = False
+
+    def already_applied(self) -> Self:
+        """A copy for an input that has been through the function: only the derivative is left."""
+        rest = copy.copy(self)
+        rest._applied = True
+        return rest
+
     def finalize(self, ctx: nn.InitContext) -> None:
         self._function = self.activation if self.activation in kernels.ELEMENTWISE else None
         super().finalize(ctx)
@@ -58,7 +69,9 @@ class Activation(ElementwiseLayer):
             ctx.declare(layout="nchw", view=False, derivative_reads=["output"])
 
     def forward(self, ctx: nn.RunContext) -> None:
-        if self.activation == "softmax":
+        if self._applied:
+            kernels.copy(ctx.input, ctx.output, threads=ctx.threads)  # nothing to do if in place
+        elif self.activation == "softmax":
             kernels.softmax_forward(ctx.input, ctx.output, threads=ctx.threads)
         else:
             super().forward(ctx)

@@ -1,5 +1,7 @@
 """The three convolutions. All of them compute in NHWC, with the same three kernels."""
 
+import math
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.weighted import WeightedLayer
@@ -49,6 +51,8 @@ class Convolution(WeightedLayer):
         logical = (self.filters, shape.channel // self.groups, *self._window.size)
         self.request_weight(ctx, "filter", logical, order=order)
         self.request_bias(ctx, self.filters)
+        places = shape if isinstance(self, Conv2DTranspose) else output
+        ctx.declare(flops=2 * shape.batch * places.height * places.width * math.prod(logical))
         ctx.declare(
             layout="nhwc",
             gradient_reads=["input"],
@@ -106,6 +110,8 @@ class Conv2D(PlanarConvolution):
     Weights: `filter` (filters, C / groups, kernel height, kernel width), `bias` (filters).
     """
 
+    replayable = True
+
     examples = (
         nn.Example(filters=3, kernel_size=(3, 2), padding="same", input_shape="2:5:4"),
         nn.Example(
@@ -133,6 +139,8 @@ class Conv1D(Convolution):
     W' = (W + padding - (kernel_size - 1) * dilation - 1) // stride + 1.
     Weights: `filter` (filters, C / groups, 1, kernel_size), `bias` (filters).
     """
+
+    replayable = True
 
     kernel_size: int = nn.prop(at_least=1, at_most=MAX_EXTENT, help="Taps of each filter.")
     stride: int = nn.prop(
@@ -183,6 +191,8 @@ class Conv2DTranspose(PlanarConvolution):
     `same` takes the amounts that conv2d would for this input, so it need not give in * stride.
     Weights: `filter` (filters, C / groups, kernel height, kernel width), `bias` (filters).
     """
+
+    replayable = True
 
     examples = (
         nn.Example(

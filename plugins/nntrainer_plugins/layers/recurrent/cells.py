@@ -28,6 +28,7 @@ def finalize_cell(layer: Recurrent, ctx: nn.InitContext, dropout_rate: float = 0
     layer.request_weights(ctx)
     direction = Direction(recurrence, layer.unit, 1, has_backward(ctx))
     direction.request_tensors(ctx)
+    ctx.declare(flops=direction.flops(ctx.input_shapes[0]))
     ctx.declare(
         gradient_reads=["input", "weights"],
         derivative_reads=["weights", *(f"input({i})" for i in range(1, len(names)))],
@@ -56,6 +57,8 @@ class RnnCell(Cell):
     Weights: `weight_ih` (F, U), `weight_hh` (U, U), `bias_ih` and `bias_hh` (U).
     """
 
+    replayable = True
+
     examples = (nn.Example(unit=5, dropout_rate=0.3, input_shape="7,5"),)
 
 
@@ -66,6 +69,8 @@ class LstmCell(LstmKind, Cell):
     Weights: `weight_ih` (W, 4U), `weight_hh` (U, 4U), `bias_ih` and `bias_hh` (4U).
     """
 
+    replayable = True
+
     examples = (nn.Example(unit=5, input_shape="7,5,5"),)
 
 
@@ -75,5 +80,7 @@ class GruCell(GruKind, Cell):
     x (B:1:1:F) and h (B:1:1:U) to h'.
     Weights: `weight_ih` (F, 3U), `weight_hh` (U, 3U), `bias_ih` and `bias_hh` (3U).
     """
+
+    replayable = True
 
     examples = (nn.Example(unit=5, input_shape="7,5"),)
