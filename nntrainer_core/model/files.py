@@ -57,7 +57,9 @@ def load_weights(
     report = _matched(runtime, path, skip, partial)
     whole = _snapshot(runtime)
     weights = {name: whole.weights[name] for name in report.loaded}
-    states = {name: each for name, each in whole.optimizer_state.items() if name in weights}
+    # The core's own entries start with their weight's name and a colon, or belong to no weight.
+    owners = {*weights, ""}
+    states = {k: v for k, v in whole.optimizer_state.items() if k.partition(":")[0] in owners}
     into = replace(whole, weights=weights, optimizer_state=states if progress else {})
     with deferred_interrupts():
         with _reading(path, runtime.app, "read_weights") as reader:
