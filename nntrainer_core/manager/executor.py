@@ -97,6 +97,7 @@ class Program:
             else:
                 self._run_each(watcher)
         except BaseException as error:
+            self._binding.arena.settle()
             self.stopped_between_updates = self._replayer.reached >= self._first_change
             if self.stopped_between_updates and isinstance(error, Error):
                 error.cause = (
@@ -116,6 +117,14 @@ class Program:
         """
         data = [*self.inputs, *self.labels]
         saved = [array.copy() for array in data]  # the step reuses their bytes
+        try:
+            self._run_without_changes(fault)
+        finally:
+            self._binding.arena.settle()
+        for array, values in zip(data, saved, strict=True):
+            array[...] = values
+
+    def _run_without_changes(self, fault: str) -> None:
         for task in (task for task in self._tasks if task.when):  # as if every gate were open
             step = task.step
             if step.operation in ("update", "accumulate"):
@@ -133,8 +142,6 @@ class Program:
                     if step.operation == "check":
                         error.cause = f"{fault}, and {error.cause}"
                     raise
-        for array, values in zip(data, saved, strict=True):
-            array[...] = values
 
     def _run_each(self, watcher: Watcher | None) -> None:
         binding, profiler = self._binding, self._binding.clock.profiler

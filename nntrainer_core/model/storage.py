@@ -37,9 +37,9 @@ class Snapshot:
 
     `weights` is in NNTrainer's order. `optimizer_state` has, for each trained weight, the states
     of the optimizer whose type is `optimizer`, and under other names the core's own sums and
-    counts of updates. `sections` is empty when the format is reading. `users` has, for each weight,
-    the layers that use it: one, unless it is shared. Read and write the values through
-    `array_pieces`.
+    counts of updates. `sections` is empty when the format is reading.
+    `users` has, for each weight, the layers that use it: one, unless it is shared. Read and write
+    the values through `array_pieces`.
     """
 
     sections: Sequence[Section]
