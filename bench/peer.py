@@ -69,10 +69,11 @@ def torch_step(work: Workload, peer: str, threads: int) -> tuple[Callable[[], fl
         def __init__(self, node: Node, width: int) -> None:
             super().__init__()
             self.all_steps = node.props.getboolean("return_sequences", False)
-            self.lstm = nn.LSTM(width, node.props.getint("unit"), batch_first=True)
+            kind = {"lstm": nn.LSTM, "gru": nn.GRU}[node.type]
+            self.cells = kind(width, node.props.getint("unit"), batch_first=True)
 
         def forward(self, x):
-            y = self.lstm(x)[0]
+            y = self.cells(x)[0]
             return y if self.all_steps else y[:, -1]
 
     class SelfAttention(nn.Module):
@@ -108,7 +109,7 @@ def torch_step(work: Workload, peer: str, threads: int) -> tuple[Callable[[], fl
                 return nn.Linear(x.shape[-1], node.props.getint("unit"))
             case "flatten":
                 return nn.Flatten()
-            case "lstm":
+            case "lstm" | "gru":
                 return SequenceLayer(node, x.shape[-1])
             case "multi_head_attention":
                 return SelfAttention(node, x.shape[-1])
@@ -200,9 +201,10 @@ def keras_step(work: Workload, threads: int) -> tuple[Callable[[], float], float
                 return layers.Dense(node.props.getint("unit"))(x)
             case "flatten":
                 return layers.Flatten()(x)
-            case "lstm":
+            case "lstm" | "gru":
                 all_steps = node.props.getboolean("return_sequences", False)
-                return layers.LSTM(node.props.getint("unit"), return_sequences=all_steps)(x)
+                kind = {"lstm": layers.LSTM, "gru": layers.GRU}[node.type]
+                return kind(node.props.getint("unit"), return_sequences=all_steps)(x)
             case "multi_head_attention":
                 heads = node.props.getint("num_heads")
                 return layers.MultiHeadAttention(heads, x.shape[-1] // heads)(x, x)

@@ -9,7 +9,15 @@ from dataclasses import dataclass
 
 from nntrainer_core.errors import Error, suggestion
 from nntrainer_core.kernels._activations import ACTIVATIONS, ELEMENTWISE, _kind
-from nntrainer_core.kernels._call import NULL, Array, Call, Pointer, Shape, check_sizes
+from nntrainer_core.kernels._call import (
+    NULL,
+    Array,
+    Call,
+    Pointer,
+    Shape,
+    check_sizes,
+    check_threads,
+)
 from nntrainer_core.kernels._native import lib
 
 # Each cell's number in C, and its count of gates.
@@ -61,13 +69,14 @@ class Recurrence:
         return _CELLS[self.cell][1]
 
 
-def recurrent_scratch_bytes(recurrence: Recurrence, batch: int, units: int) -> int:
-    """Enough for either direction, on any number of threads."""
+def recurrent_scratch_bytes(recurrence: Recurrence, batch: int, units: int, threads: int) -> int:
+    """Enough for either direction. It grows with the batch only up to 48 samples a thread."""
     name = "recurrent_scratch_bytes"
     batch, units = check_sizes(name, (batch, units), 2)
     if units > _MAX_UNITS or batch * units >= 2**48:
         raise Error(f"{name}: {batch} samples of {units} units are too many to address")
-    return int(lib.nnk_recurrent_scratch_bytes(_CELLS[recurrence.cell][0], batch, units))
+    cell, threads = _CELLS[recurrence.cell][0], check_threads(name, threads)
+    return int(lib.nnk_recurrent_scratch_bytes(cell, batch, units, threads))
 
 
 class _RecurrentCall(Call):
@@ -97,7 +106,7 @@ class _RecurrentCall(Call):
             "reverse": bool(recurrence.reverse),
             "rate": recurrence.dropout_rate,
         }
-        self.scratch_bytes = lib.nnk_recurrent_scratch_bytes(cell, batch, units)
+        self.scratch_bytes = lib.nnk_recurrent_scratch_bytes(cell, batch, units, threads)
 
     def _activation(self, name: str) -> int:
         return int(lib.NNK_NO_ACTIVATION) if name == "none" else _kind(self, name)

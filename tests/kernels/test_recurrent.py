@@ -49,7 +49,7 @@ def check(bench, recurrence, batch, steps, units, *, whole=True, given=True, thr
 
     def run(count):
         settings = {"column": column, "key": KEY, "first_sample": FIRST_SAMPLE, "threads": count}
-        scratch = bench.scratch(kernels.recurrent_scratch_bytes(recurrence, batch, units))
+        scratch = bench.scratch(kernels.recurrent_scratch_bytes(recurrence, batch, units, count))
         gates, out, dgates = bench.writable(a), bench.output(*dy.shape), bench.output(*a.shape)
         recalled, previous, extra = (bench.output(*hs.shape) for _ in range(3))
         c_out, dh_out, dc_out = (bench.output(batch, units) for _ in range(3))
@@ -79,7 +79,7 @@ def test_widths_at_the_edges_of_vectors_panels_and_blocks(bench, cell):
 
 @pytest.mark.parametrize("cell", CELLS)
 def test_batches_at_the_edges_of_tiles(bench, cell):
-    for batch in (0, 1, 2, 4, 5, 6, 7, 13):
+    for batch in (0, 1, 2, 3, 4, 5, 6, 7, 8, 13):
         check(bench, Recurrence(cell), batch, 1 + batch % 3, 9)
 
 
@@ -87,6 +87,29 @@ def test_batches_at_the_edges_of_tiles(bench, cell):
 def test_tasks_share_the_batch_and_draw_the_mask_of_dropout(bench, cell):
     recurrence = Recurrence(cell, reverse=cell.startswith("gru"), dropout_rate=0.25)
     check(bench, recurrence, 11, 22, 50, threads=(1, 2, 5))
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_the_wide_panels_of_one_or_two_samples(bench, cell):
+    for batch, units in [(1, 47), (1, 49), (1, 97), (2, 32), (2, 33), (2, 65)]:
+        check(bench, Recurrence(cell), batch, 3, units)
+
+
+@pytest.mark.parametrize(
+    ("cell", "batch", "units"),
+    [("lstm", 1, 195), ("gru", 2, 183), ("gru_reset_before", 5, 183), ("lstm", 7, 195)],
+)
+def test_threads_share_the_columns_when_samples_are_few(bench, cell, batch, units):
+    check(bench, Recurrence(cell, dropout_rate=0.25), batch, 3, units, threads=(1, 2, 3))
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_a_large_batch_goes_in_groups_through_the_same_scratch(bench, cell):
+    recurrence = Recurrence(cell, dropout_rate=0.25)
+    for batch in (48, 49, 97, 150):
+        check(bench, recurrence, batch, 3, 17, threads=(1, 2, 3))
+    sizes = [kernels.recurrent_scratch_bytes(recurrence, batch, 17, 2) for batch in (95, 96, 9999)]
+    assert sizes[0] < sizes[1] == sizes[2]
 
 
 def test_a_mask_longer_than_one_draw(bench):
@@ -108,7 +131,7 @@ def test_nan_reaches_the_later_steps_of_its_own_sample(bench, cell):
     gates[1, 1, 0] = np.nan
     out, scratch = (
         bench.output(2, 3, 5),
-        bench.scratch(kernels.recurrent_scratch_bytes(recurrence, 2, 5)),
+        bench.scratch(kernels.recurrent_scratch_bytes(recurrence, 2, 5, 1)),
     )
     kernels.recurrent_forward(
         recurrence, gates, bench.normal(gates.shape[2], 5), None, out, scratch
@@ -146,7 +169,7 @@ def test_particular_mistakes(bench):
         "Did you mean 'lstm'": lambda: Recurrence("lstn"),
         "activation is 'softmax'": lambda: Recurrence("rnn", "softmax"),
         "dropout_rate is nan": lambda: Recurrence("rnn", dropout_rate=np.nan),
-        "too many": lambda: kernels.recurrent_scratch_bytes(Recurrence("rnn"), 1, 2**32),
+        "too many": lambda: kernels.recurrent_scratch_bytes(Recurrence("rnn"), 1, 2**32, 1),
     }.items():
         with pytest.raises(Error, match=message):
             mistake()

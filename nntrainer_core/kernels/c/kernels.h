@@ -350,7 +350,7 @@ struct nnk_recurrent {
     void *scratch;
 };
 
-size_t nnk_recurrent_scratch_bytes(enum nnk_cell cell, size_t batch, size_t units);
+size_t nnk_recurrent_scratch_bytes(enum nnk_cell cell, size_t batch, size_t units, size_t threads);
 
 /* out = levels < rate ? old : fresh, where NULL stands for zeros. */
 struct nnk_zoneout {

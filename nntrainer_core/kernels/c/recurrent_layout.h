@@ -18,8 +18,11 @@ static inline struct lstm_columns lstm_columns(enum nnk_cell cell, size_t units)
     return (struct lstm_columns){0, units, 2 * units, 3 * units};
 }
 
-/* Scratch holds the packed recurrent weights, and then `pitch` floats for each sample: its h, c
- * and a spare row, each `row` long, and a value for every gate. */
+/* The most samples that a thread has in hand. More would use the weights no better. */
+enum { GROUP_SAMPLES = 48 };
+
+/* Scratch holds the packed recurrent weights, and then `pitch` floats for each sample in hand: its
+ * h, c and a spare row, each `row` long, and a value for every gate. */
 struct recurrent_layout {
     size_t packed_floats, row, pitch;
 };

@@ -24,11 +24,11 @@ class Projection:
     def backward(self, ctx: nn.RunContext, x: nn.Array, dy: nn.Array, dx: nn.Array | None) -> None:
         """Write dx and the gradients, where wanted. Only the weight's gradient reads x."""
         dy = dy.reshape(-1, self._unit)
-        if (dweight := ctx.grads[self._weight]) is not None:
-            kernels.gemm(
-                x.reshape(-1, self._width).T, dy, dweight, ctx.scratch, threads=ctx.threads
-            )
-        if (dbias := ctx.grads.get(self._bias)) is not None:
+        dweight, dbias = ctx.grads[self._weight], ctx.grads.get(self._bias)
+        if dweight is not None:
+            x = x.reshape(-1, self._width)
+            kernels.gemm(x.T, dy, dweight, ctx.scratch, b_sums=dbias, threads=ctx.threads)
+        elif dbias is not None:
             kernels.column_sums(dy, dbias, threads=ctx.threads)
         if dx is not None:
             weight, dx = ctx.weights[self._weight], dx.reshape(-1, self._width)

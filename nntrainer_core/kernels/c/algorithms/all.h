@@ -41,6 +41,7 @@
 
 #include "attention.h"
 #include "mixture_attention.h"
+#include "row_normalization.h"
 #include "normalization.h"
 #include "positions.h"
 #include "../recurrent_layout.h"

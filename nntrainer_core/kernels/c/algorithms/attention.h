@@ -5,28 +5,42 @@
  * and in one float would round the sum away wherever a mask adds -1e9 to a whole row. */
 #include "../attention_scratch.h"
 
+/* Some tokens of one head: `rows` runs of `width` floats, `step` apart. NULL data is none. */
+struct head_part {
+    const float *data;
+    size_t rows, width, step;
+};
+
+/* What later products will touch. Its runs are too short for the processor to fetch by itself. */
+struct coming_parts {
+    struct head_part parts[2];
+};
+
 /* out[m,n] = a[m,k] b[k,n] on one thread, where the rows of out are out_step apart. */
 static void head_product(size_t m, size_t n, size_t k, struct nnk_matrix a, struct nnk_matrix b,
-                         float *out, size_t out_step, bool accumulate, float *packed) {
-    struct block block = {.packed = packed, .result = out};
-    struct tile tile;
-    tile.step = a.column_step;
-    tile.stretch_count = 1;
-    tile.stretches[0].first = 0;
+                         float *out, size_t out_step, bool accumulate, float *packed,
+                         struct coming_parts coming) {
+    struct block block = {.packed = packed};
+    struct dense_tile t = {.a = a, .b = packed, .result_pitch = out_step};
     for (block.column = 0; block.column < n; block.column += HEAD_BLOCK_WIDTH) {
-        block.width = smaller(HEAD_BLOCK_WIDTH, n - block.column);
+        t.width = block.width = smaller(HEAD_BLOCK_WIDTH, n - block.column);
         for (block.first = 0; block.first < k; block.first += STRIP_DEPTH) {
-            tile.stretches[0].depth = block.depth = smaller(STRIP_DEPTH, k - block.first);
-            block.accumulate = accumulate || block.first;
+            t.depth = block.depth = smaller(STRIP_DEPTH, k - block.first);
+            t.accumulate = accumulate || block.first;
+            bool last = block.column + block.width == n && block.first + block.depth == k;
             gemm_pack(&(struct nnk_gemm){.b = b}, &block);
-            for (size_t row = 0; row < m; row += TILE_ROWS) {
-                tile.rows = smaller(TILE_ROWS, m - row);
-                for (size_t i = 0; i < TILE_ROWS; i++) {
-                    size_t real = smaller(row + i, m - 1);
-                    tile.stretches[0].a[i] = a.data + real * a.row_step + block.first * tile.step;
-                    tile.result_offset[i] = real * out_step;
-                }
-                multiply_tile(&tile, &block);
+            for (size_t row = 0; row < m; row += t.rows) {
+                t.rows = even_tile_rows(m - row);
+                t.a.data = element_at(&a, row, block.first);
+                t.result = out + row * out_step + block.column;
+                struct lookahead ahead;
+                clear_lookahead(&ahead);
+                for (const struct head_part *p = coming.parts; last && p < coming.parts + 2; p++)
+                    if (p->data && row < p->rows)
+                        want(&ahead, p->data + row * p->step, smaller(t.rows, p->rows - row),
+                             p->width, p->step);
+                pace(&ahead, divide_up(t.width, PANEL_WIDTH), t.depth);
+                multiply_packed(&t, &ahead);
             }
         }
     }
@@ -48,7 +62,19 @@ struct query_block {
     size_t query_at, key_at, value_at, out_at;  /* Where this head's part of each array starts. */
     size_t pitch;
     float *packed, *factors, *weights, *derivatives;
+    struct coming_parts next; /* The queries and keys of the task's next head. */
 };
+
+INLINE struct head_part key_part(const struct query_block *b, const float *array, size_t at,
+                                 size_t rows) {
+    return (struct head_part){array ? array + at : NULL, rows, b->a->shape.key_width, b->key_step};
+}
+
+INLINE struct head_part value_part(const struct query_block *b, const float *array, size_t at,
+                                   size_t rows) {
+    size_t width = b->a->shape.value_width;
+    return (struct head_part){array ? array + at : NULL, rows, width, b->value_step};
+}
 
 /* Where a row of the block starts in a (samples, heads, queries, keys) array, or in its mean. */
 INLINE size_t score_row_at(const struct query_block *b, size_t row, bool averaged) {
@@ -60,9 +86,11 @@ INLINE size_t score_row_at(const struct query_block *b, size_t row, bool average
 /* Fills b->weights with the softmax of the scores. Rows are padded with zeros to whole vectors. */
 static void attention_weights(const struct query_block *b) {
     const struct nnk_attention *a = b->a;
+    struct coming_parts coming = {{value_part(b, a->value, b->value_at, b->keys),
+                                   value_part(b, a->dy ? a->dy : a->out, b->out_at, b->rows)}};
     head_product(b->rows, b->keys, a->shape.key_width, as_rows(a->query + b->query_at, b->key_step),
                  as_columns(a->key + b->key_at, b->key_step), b->weights, b->pitch, false,
-                 b->packed);
+                 b->packed, coming);
     const float scale = a->scale;
     for (size_t row = 0; row < b->rows; row++) {
         float *p = b->weights + row * b->pitch;
@@ -129,7 +157,7 @@ static void attend_block(const struct query_block *b) {
     }
     head_product(b->rows, a->shape.value_width, b->keys, as_rows(b->weights, b->pitch),
                  as_rows(a->value + b->value_at, b->value_step), a->out + b->out_at, b->value_step,
-                 false, b->packed);
+                 false, b->packed, b->next);
 }
 
 static void add_returned_derivative(const struct query_block *b, size_t row) {
@@ -174,19 +202,33 @@ static void attend_block_backward(const struct query_block *b) {
     attention_weights(b);
     head_product(b->rows, b->keys, s->value_width, dy,
                  as_columns(a->value + b->value_at, b->value_step), b->derivatives, b->pitch, false,
-                 b->packed);
+                 b->packed,
+                 (struct coming_parts){{value_part(b, a->dvalue, b->value_at, b->keys)}});
     for (size_t row = 0; row < b->rows; row++) score_derivative_row(b, row);
     if (a->dvalue)
         head_product(b->keys, s->value_width, b->rows, as_columns(b->weights, b->pitch), dy,
-                     a->dvalue + b->value_at, b->value_step, adding, b->packed);
+                     a->dvalue + b->value_at, b->value_step, adding, b->packed,
+                     (struct coming_parts){{key_part(b, a->dquery, b->query_at, b->rows)}});
     if (a->dquery)
         head_product(b->rows, s->key_width, b->keys, as_rows(b->derivatives, b->pitch),
                      as_rows(a->key + b->key_at, b->key_step), a->dquery + b->query_at, b->key_step,
-                     false, b->packed);
+                     false, b->packed,
+                     (struct coming_parts){{key_part(b, a->dkey, b->key_at, b->keys)}});
     if (a->dkey)
         head_product(b->keys, s->key_width, b->rows, as_columns(b->derivatives, b->pitch),
                      as_rows(a->query + b->query_at, b->key_step), a->dkey + b->key_at, b->key_step,
-                     adding, b->packed);
+                     adding, b->packed, b->next);
+}
+
+/* What the first product of a pair reads, if its queries are cut into blocks of `rows`. */
+static struct coming_parts first_parts(const struct query_block *b, size_t pair, size_t rows) {
+    const struct nnk_attention *a = b->a;
+    const struct nnk_attention_shape *s = &a->shape;
+    size_t sample = pair / s->heads, column = pair % s->heads * s->key_width;
+    size_t first = (s->queries - 1) / rows * rows, token = sample * s->queries + first;
+    return (struct coming_parts){
+        {key_part(b, a->query, token * b->key_step + column, s->queries - first),
+         key_part(b, a->key, sample * s->keys * b->key_step + column, s->keys)}};
 }
 
 struct attention_pass {
@@ -224,6 +266,8 @@ static void attention_task(const void *context, size_t index, size_t tasks) {
             size_t token = b.sample * s->queries + b.first;
             b.query_at = token * b.key_step + b.head * s->key_width;
             b.out_at = token * b.value_step + b.head * s->value_width;
+            b.next = (struct coming_parts){0};
+            if (block == 0 && pair + 1 < pairs.end) b.next = first_parts(&b, pair + 1, rows);
             pass->visit(&b);
         }
     }

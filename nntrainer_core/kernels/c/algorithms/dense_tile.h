@@ -13,6 +13,12 @@ struct dense_tile {
     bool accumulate;
 };
 
+/* The next tile's share of the rows that are left. The last two tiles split theirs, because one of
+ * few rows would wait for its own sums. */
+INLINE size_t even_tile_rows(size_t left) {
+    return left <= TILE_ROWS ? left : smaller(TILE_ROWS, divide_up(left, 2));
+}
+
 enum { MOST_VECTORS = 6, UNROLLED = 4 };
 
 INLINE void dense_step(floats sums[][MOST_VECTORS], const float *a, size_t a_pitch, const float *b,

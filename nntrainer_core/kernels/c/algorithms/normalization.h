@@ -93,7 +93,8 @@ static void normalize_sets(const void *arguments, size_t begin, size_t end) {
 static void normalization_forward(const void *arguments) {
     const struct nnk_normalization *a = arguments;
     size_t cost = 3 * a->runs * (a->width == 1 ? LANES : a->width);
-    nnk_parallel_for(normalize_sets, a, norm_set_count(a), cost, a->threads);
+    nnk_body body = normalizes_rows(a) ? normalize_rows : normalize_sets;
+    nnk_parallel_for(body, a, norm_set_count(a), cost, a->threads);
 }
 
 /* Adds a set's terms of the two gradients to these sums. */
@@ -157,6 +158,10 @@ static void normalization_backward_task(const void *context, size_t task, size_t
     float *sums = pass->sums + task * 2 * pass->pitch;
     memset(sums, 0, 2 * pass->pitch * sizeof *sums);
     struct range mine = share(norm_set_count(&a), 1, task, tasks);
+    if (normalizes_rows(&a)) {
+        normalize_rows_backward(a, mine, sums, sums + pass->pitch);
+        return;
+    }
     for (size_t index = mine.begin; index < mine.end; index++) {
         const struct norm_set s = measured_set(&a, index);
         if (a.dgamma || a.dbeta) norm_set_gradients(&a, &s, sums, sums + pass->pitch);

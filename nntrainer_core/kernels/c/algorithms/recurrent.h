@@ -1,20 +1,39 @@
 /* The time loop of every recurrent cell, forward and backward.
  *
- * Tasks share out the batch, so none waits for another between steps. Products work in the
- * samples' scratch: rows of a sequence are often a power of two apart, and so in one cache set. */
+ * Tasks share out the batch, so none waits for another between steps, and each takes its samples
+ * through all the steps a group at a time. A few samples would leave every core waiting for all of
+ * the weights. Then there is one task, and threads share out the columns of each product.
+ *
+ * Products work in the samples' scratch: rows of a sequence are often a power of two apart, and so
+ * in one cache set. */
 
 struct recurrence {
     const struct nnk_recurrent *a;
     struct recurrent_layout layout;
     /* The weights that h meets; and those that reset * h meets, if the reset comes first. */
     struct prepacked direct, behind_reset;
-    float *samples;
+    bool forward;
+    size_t column_tasks;
+    struct range group; /* The samples in hand... */
+    float *samples;     /* ...and their scratch. */
 };
 
 INLINE struct cell_state cell_state(const struct recurrence *r, size_t sample) {
-    float *h = r->samples + sample * r->layout.pitch;
+    float *h = r->samples + (sample - r->group.begin) * r->layout.pitch;
     size_t row = r->layout.row;
-    return (struct cell_state){h, h + row, h + 2 * row, h + 3 * row};
+    size_t ahead = sample + 1 < r->group.end ? r->a->steps : 0;
+    return (struct cell_state){h, h + row, h + 2 * row, h + 3 * row, ahead};
+}
+
+static void multiply_group(const struct recurrence *r, size_t step, const float *rows,
+                           const struct prepacked *weights, const float *bias, float *out,
+                           bool accumulate) {
+    struct prepacked_product product = {
+        .b = weights, .a = rows, .bias = bias, .out = out,
+        .rows = r->group.end - r->group.begin, .pitch = r->layout.pitch,
+        .accumulate = accumulate, .descending = step % 2,
+    };
+    nnk_parallel(prepacked_task, &product, r->column_tasks);
 }
 
 INLINE size_t time_of_step(const struct nnk_recurrent *a, size_t step) {
@@ -40,28 +59,29 @@ static void store_state(const struct nnk_recurrent *a, float *rows, size_t row, 
     if (rows) memcpy(rows + row * a->units, from, a->units * sizeof(float));
 }
 
-static void recurrent_forward_task(const void *context, size_t index, size_t tasks) {
-    const struct recurrence *r = context;
+static void advance_group(const struct recurrence *r) {
     const struct nnk_recurrent *a = r->a;
-    struct range samples = share(a->batch, 2, index, tasks);
-    size_t units = a->units, rows = samples.end - samples.begin, pitch = r->layout.pitch;
+    const struct range samples = r->group;
+    size_t units = a->units;
     struct cell_state all = cell_state(r, samples.begin);
     for (size_t b = samples.begin; b < samples.end; b++)
         load_states(a, b, a->first_h, a->first_c, cell_state(r, b));
 
     for (size_t step = 0; step < a->steps; step++) {
         size_t t = time_of_step(a, step);
-        multiply_prepacked(all.h, &r->direct, a->bias, all.sums, false, rows, pitch);
+        multiply_group(r, step, all.h, &r->direct, a->bias, all.sums, false);
         if (a->cell == NNK_GRU_RESET_BEFORE) {
             for (size_t b = samples.begin; b < samples.end; b++) {
                 struct cell_state s = cell_state(r, b);
                 gru_reset(a, a->gates + (b * a->steps + t) * 3 * units, s, s.h, s.spare);
             }
-            multiply_prepacked(all.spare, &r->behind_reset, a->bias ? a->bias + 2 * units : NULL,
-                               all.sums + 2 * units, false, rows, pitch);
+            multiply_group(r, step, all.spare, &r->behind_reset,
+                           a->bias ? a->bias + 2 * units : NULL, all.sums + 2 * units, false);
         }
         for (size_t b = samples.begin; b < samples.end; b++) {
             struct cell_state s = cell_state(r, b);
+            if (a->out_steps > 1)
+                fetch_for_next(s, a->out + step_output_offset(a, b, t), a->out_width, units);
             cell_open(a, b * a->steps + t, s);
             cell_advance(a, b * a->steps + t, s);
             cell_drop(a, b, t, s.h);
@@ -73,16 +93,24 @@ static void recurrent_forward_task(const void *context, size_t index, size_t tas
         store_state(a, a->last_c, b, cell_state(r, b).c);
 }
 
-/* The states follow from the gates without any product, so they are made again, not saved. */
+/* The states follow from the gates without any product, so they are made again, not saved.
+ * An LSTM's h is left to `lstm_retreat`, which has to find it anyway. */
 static void replay_states(const struct nnk_recurrent *a, size_t sample, struct cell_state s) {
+    bool is_lstm = gate_count(a->cell) == 4;
+    size_t start = sample * a->steps, row = start + time_of_step(a, 0);
     load_states(a, sample, a->first_h, a->first_c, s);
-    for (size_t step = 0;; step++) {
-        size_t t = time_of_step(a, step), row = sample * a->steps + t;
-        store_state(a, a->previous, row, s.h);
-        if (gate_count(a->cell) == 4) store_state(a, a->extra, row, s.c);
-        if (step == a->steps - 1) return;
-        cell_advance(a, row, s);
-        cell_drop(a, sample, t, s.h);
+    store_state(a, a->previous, row, s.h);
+    if (is_lstm) store_state(a, a->extra, row, s.c);
+    for (size_t step = 1; step < a->steps; step++) {
+        size_t next = start + time_of_step(a, step);
+        if (is_lstm) {
+            lstm_replay(a, row, a->extra + next * a->units);
+        } else {
+            cell_advance(a, row, s);
+            cell_drop(a, sample, row - start, s.h);
+            store_state(a, a->previous, next, s.h);
+        }
+        row = next;
     }
 }
 
@@ -92,20 +120,27 @@ static void cell_retreat(const struct nnk_recurrent *a, size_t sample, size_t st
     if (step_is_output(a, step)) {
         struct nnk_elementwise sum = {.x = a->dy + step_output_offset(a, sample, t), .y = d.h,
                                       .out = d.h, .alpha = 1, .beta = 1};
+        if (a->out_steps > 1) fetch_for_next(d, sum.x, a->out_width, a->units);
         combine_range(&sum, 0, a->units);
     }
     cell_drop(a, sample, t, d.h);
     size_t count = gate_count(a->cell);
-    (count == 1 ? rnn_retreat : count == 3 ? gru_retreat : lstm_retreat)(a, row, d);
+    if (count < 4) {
+        (count == 1 ? rnn_retreat : gru_retreat)(a, row, d);
+        return;
+    }
+    size_t next = a->reverse ? row - 1 : row + 1;
+    float *h = step + 1 < a->steps ? a->previous + next * a->units : d.spare;
+    if (h != d.spare) fetch_for_next(d, h, a->units, a->units);
+    lstm_retreat(a, row, d, h);
+    cell_drop(a, sample, t, h);
 }
 
-static void recurrent_backward_task(const void *context, size_t index, size_t tasks) {
-    const struct recurrence *r = context;
+static void retreat_group(const struct recurrence *r) {
     const struct nnk_recurrent *a = r->a;
-    struct range samples = share(a->batch, 2, index, tasks);
-    size_t units = a->units, rows = samples.end - samples.begin, pitch = r->layout.pitch;
-    size_t width = gate_count(a->cell) * units;
-    bool is_gru = gate_count(a->cell) == 3;
+    const struct range samples = r->group;
+    size_t units = a->units, width = gate_count(a->cell) * units;
+    bool is_gru = gate_count(a->cell) == 3, reset_first = a->cell == NNK_GRU_RESET_BEFORE;
     struct cell_state all = cell_state(r, samples.begin);
     for (size_t b = samples.begin; b < samples.end; b++) {
         replay_states(a, b, cell_state(r, b));
@@ -113,20 +148,21 @@ static void recurrent_backward_task(const void *context, size_t index, size_t ta
     }
 
     for (size_t step = a->steps; step--;) {
-        for (size_t b = samples.begin; b < samples.end; b++)
-            cell_retreat(a, b, step, cell_state(r, b));
-        if (a->cell == NNK_GRU_RESET_BEFORE)
-            multiply_prepacked(all.sums + 2 * units, &r->behind_reset, NULL, all.spare, false, rows,
-                               pitch);
+        if (reset_first) {
+            for (size_t b = samples.begin; b < samples.end; b++)
+                cell_retreat(a, b, step, cell_state(r, b));
+            multiply_group(r, step, all.sums + 2 * units, &r->behind_reset, NULL, all.spare, false);
+        }
         for (size_t b = samples.begin; b < samples.end; b++) {
             struct cell_state d = cell_state(r, b);
             size_t row = b * a->steps + time_of_step(a, step);
+            if (!reset_first) cell_retreat(a, b, step, d);
             if (is_gru) gru_retreat_reset(a, row, d);
             memcpy(a->dgates + row * width, d.sums, width * sizeof(float));
             if (a->cell == NNK_GRU) store_state(a, d.sums, 2, a->extra + row * units);
         }
         if (step || a->dfirst_h)
-            multiply_prepacked(all.sums, &r->direct, NULL, all.h, is_gru, rows, pitch);
+            multiply_group(r, step, all.sums, &r->direct, NULL, all.h, is_gru);
     }
     for (size_t b = samples.begin; b < samples.end; b++) {
         store_state(a, a->dfirst_h, b, cell_state(r, b).h);
@@ -134,20 +170,49 @@ static void recurrent_backward_task(const void *context, size_t index, size_t ta
     }
 }
 
-static void run_recurrence(const struct nnk_recurrent *a, bool forward) {
-    size_t units = a->units, width = gate_count(a->cell) * units;
-    size_t direct = a->cell == NNK_GRU_RESET_BEFORE ? 2 * units : width;
-    float *packed = line_aligned(a->scratch);
-    struct recurrence r = {.a = a, .layout = recurrent_layout(a->cell, units)};
-    r.samples = packed + r.layout.packed_floats;
-    r.direct = (struct prepacked){forward ? units : direct, forward ? direct : units, packed};
-    r.behind_reset = (struct prepacked){units, units, prepack(&r.direct, a->weight, forward)};
-    if (direct < width) prepack(&r.behind_reset, a->weight + direct * units, forward);
+static void recurrent_task(const void *context, size_t index, size_t tasks) {
+    struct recurrence r = *(const struct recurrence *)context;
+    struct range mine = share(r.a->batch, 1, index, tasks);
+    r.samples += smaller(mine.begin, index * GROUP_SAMPLES) * r.layout.pitch;
+    size_t size = even_part(mine.end - mine.begin, GROUP_SAMPLES, 1);
+    for (size_t first = mine.begin; first < mine.end; first += size) {
+        r.group = (struct range){first, smaller(first + size, mine.end)};
+        (r.forward ? advance_group : retreat_group)(&r);
+    }
+}
 
-    /* The micro-kernel takes rows in pairs. */
+static void recurrent_packing_task(const void *context, size_t index, size_t tasks) {
+    const struct recurrence *r = context;
+    const struct prepacked *direct = &r->direct, *behind = &r->behind_reset;
+    prepack(direct, r->a->weight, r->forward, share(direct->n, direct->width, index, tasks));
+    if (r->a->cell == NNK_GRU_RESET_BEFORE)
+        prepack(behind, r->a->weight + direct->k * direct->n, r->forward,
+                share(behind->n, behind->width, index, tasks));
+}
+
+static void run_recurrence(const struct nnk_recurrent *a, bool forward) {
+    /* The weights that repay a meeting at each step, and the samples that repay reading them. */
+    enum { TASK_WEIGHTS = 49152, TASK_SAMPLES = 3 };
+    if (a->batch == 0) return;
+    size_t units = a->units, width = gate_count(a->cell) * units;
+    struct recurrence r = {.a = a, .forward = forward, .layout = recurrent_layout(a->cell, units)};
     double work = (double)a->batch * a->steps * width * (4 + units / MULTIPLY_ADDS_PER_FLOAT);
-    size_t tasks = smaller(task_count(work, a->threads), divide_up(a->batch, 2));
-    if (tasks) nnk_parallel(forward ? recurrent_forward_task : recurrent_backward_task, &r, tasks);
+    size_t tasks = smaller(task_count(work, a->threads), a->batch);
+    r.column_tasks = smaller(a->threads, width * units / TASK_WEIGHTS);
+    if (r.column_tasks > 1 && a->batch < TASK_SAMPLES * r.column_tasks)
+        tasks = 1;
+    else
+        r.column_tasks = 1;
+
+    size_t direct = a->cell == NNK_GRU_RESET_BEFORE ? 2 * units : width;
+    size_t rows = divide_up(a->batch, tasks), k = forward ? units : direct;
+    size_t n = forward ? direct : units;
+    float *packed = line_aligned(a->scratch);
+    r.direct = prepacked_for(rows, k, n, packed);
+    r.behind_reset = prepacked_for(rows, units, units, packed + k * round_up(n, LANES));
+    r.samples = packed + r.layout.packed_floats;
+    nnk_parallel(recurrent_packing_task, &r, task_count((double)width * units, a->threads));
+    nnk_parallel(recurrent_task, &r, tasks);
 }
 
 static void recurrent_forward(const void *arguments) { run_recurrence(arguments, true); }

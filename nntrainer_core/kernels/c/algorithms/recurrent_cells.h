@@ -4,7 +4,15 @@
  * three are the derivatives of those. */
 struct cell_state {
     float *h, *c, *spare, *sums;
+    size_t ahead; /* Rows from this sample's to those of the next one in hand, or 0. */
 };
+
+/* Asks for what the next sample has where this one has `count` floats at `at`, in an array `width`
+ * wide. The two are too far apart for the processor to guess. */
+INLINE void fetch_for_next(struct cell_state s, const float *at, size_t width, size_t count) {
+    for (size_t i = 0; i < count; i += LINE_FLOATS)
+        __builtin_prefetch((const void *)((uintptr_t)(at + s.ahead * width) + i * sizeof *at));
+}
 
 /* Any activation, on one vector, by the body of the kernel that applies it or its derivative. */
 OUTLINE floats by_activation_kernel(nnk_body body, int kind, floats x, floats dy) {
@@ -29,9 +37,12 @@ INLINE floats unsquash(int kind, floats y, floats dy) {
 }
 
 /* gates = f(gates + sums), in `count` columns from `first`. */
-OUTLINE void open_gates(int kind, float *gates, const float *sums, size_t first, size_t count) {
+OUTLINE void open_gates(const struct nnk_recurrent *a, int kind, float *gates, struct cell_state s,
+                        size_t first, size_t count) {
+    const size_t width = gate_count(a->cell) * a->units;
     for (size_t j = first, end = first + count; j < end; j += LANES) {
-        floats sum = load_up_to(gates + j, end - j) + load_up_to(sums + j, end - j);
+        fetch_for_next(s, gates + j, width, LANES);
+        floats sum = load_up_to(gates + j, end - j) + load_up_to(s.sums + j, end - j);
         store_up_to(gates + j, squash(kind, sum), end - j);
     }
 }
@@ -40,7 +51,7 @@ OUTLINE void open_gates(int kind, float *gates, const float *sums, size_t first,
 static void gru_reset(const struct nnk_recurrent *a, float *gates, struct cell_state s,
                       const float *x, float *out) {
     size_t units = a->units;
-    open_gates(a->gate_activation, gates, s.sums, 0, 2 * units);
+    open_gates(a, a->gate_activation, gates, s, 0, 2 * units);
     for (size_t j = 0; j < units; j += LANES) {
         size_t n = units - j;
         store_up_to(out + j, load_up_to(gates + units + j, n) * load_up_to(x + j, n), n);
@@ -53,17 +64,20 @@ static void cell_open(const struct nnk_recurrent *a, size_t row, struct cell_sta
     float *gates = a->gates + row * count * units;
     if (count == 4) {
         size_t g = lstm_columns(a->cell, units).g;
-        open_gates(a->gate_activation, gates, s.sums, 0, g);
-        open_gates(a->activation, gates, s.sums, g, units);
-        open_gates(a->gate_activation, gates, s.sums, g + units, 3 * units - g);
+        open_gates(a, a->gate_activation, gates, s, 0, g);
+        open_gates(a, a->activation, gates, s, g, units);
+        open_gates(a, a->gate_activation, gates, s, g + units, 3 * units - g);
         return;
     }
     if (a->cell == NNK_GRU) {
         float *candidate = s.sums + 2 * units;
-        if (a->recalled) memcpy(a->recalled + row * units, candidate, units * sizeof(float));
+        if (a->recalled) {
+            fetch_for_next(s, a->recalled + row * units, units, units);
+            memcpy(a->recalled + row * units, candidate, units * sizeof(float));
+        }
         gru_reset(a, gates, s, candidate, candidate);
     }
-    open_gates(a->activation, gates, s.sums, (count - 1) * units, units);
+    open_gates(a, a->activation, gates, s, (count - 1) * units, units);
 }
 
 /* Takes h and c one step on, through open gates. */
@@ -101,15 +115,33 @@ static void rnn_retreat(const struct nnk_recurrent *a, size_t row, struct cell_s
     }
 }
 
-static void lstm_retreat(const struct nnk_recurrent *a, size_t row, struct cell_state d) {
+/* The c that follows the one in a row of `extra`. */
+static void lstm_replay(const struct nnk_recurrent *a, size_t row, float *next) {
     size_t units = a->units;
     const float *gates = a->gates + row * 4 * units, *before = a->extra + row * units;
+    struct lstm_columns at = lstm_columns(a->cell, units);
+    for (size_t j = 0; j < units; j += LANES) {
+        size_t n = units - j;
+        floats i = load_up_to(gates + at.i + j, n), f = load_up_to(gates + at.f + j, n);
+        floats g = load_up_to(gates + at.g + j, n);
+        store_up_to(next + j, multiply_add(f, load_up_to(before + j, n), i * g), n);
+    }
+}
+
+/* It also gives the h that this step made. */
+static void lstm_retreat(const struct nnk_recurrent *a, size_t row, struct cell_state d, float *h) {
+    size_t units = a->units;
+    const float *gates = a->gates + row * 4 * units, *before = a->extra + row * units;
+    const float *dgates = a->dgates + row * 4 * units;
     struct lstm_columns at = lstm_columns(a->cell, units);
     int kind = a->activation, gate = a->gate_activation;
     for (size_t j = 0; j < units; j += LANES) {
         size_t n = units - j;
         floats i = load_up_to(gates + at.i + j, n), f = load_up_to(gates + at.f + j, n);
         floats g = load_up_to(gates + at.g + j, n), o = load_up_to(gates + at.o + j, n);
+        fetch_for_next(d, gates + 4 * j, 4 * units, 4 * LANES);
+        fetch_for_next(d, dgates + 4 * j, 4 * units, 4 * LANES);
+        fetch_for_next(d, before + j, units, LANES);
         floats c = load_up_to(before + j, n), shown = squash(kind, multiply_add(f, c, i * g));
         floats dh = load_up_to(d.h + j, n);
         floats dc = load_up_to(d.c + j, n) + unsquash(kind, shown, dh * o);
@@ -118,6 +150,7 @@ static void lstm_retreat(const struct nnk_recurrent *a, size_t row, struct cell_
         store_up_to(d.sums + at.g + j, unsquash(kind, g, dc * i), n);
         store_up_to(d.sums + at.o + j, unsquash(gate, o, dh * shown), n);
         store_up_to(d.c + j, dc * f, n);
+        store_up_to(h + j, o * shown, n);
     }
 }
 
@@ -128,6 +161,9 @@ static void gru_retreat(const struct nnk_recurrent *a, size_t row, struct cell_s
     for (size_t j = 0; j < units; j += LANES) {
         size_t n = units - j;
         floats z = load_up_to(gates + j, n), g = load_up_to(gates + 2 * units + j, n);
+        fetch_for_next(d, gates + 3 * j, 3 * units, 3 * LANES);
+        fetch_for_next(d, a->dgates + 3 * (row * units + j), 3 * units, 3 * LANES);
+        fetch_for_next(d, before + j, units, LANES);
         floats h = load_up_to(before + j, n), dh = load_up_to(d.h + j, n);
         store_up_to(d.sums + j, unsquash(a->gate_activation, z, dh * (h - g)), n);
         store_up_to(d.sums + 2 * units + j, unsquash(a->activation, g, dh * (1.0f - z)), n);
@@ -146,6 +182,8 @@ static void gru_retreat_reset(const struct nnk_recurrent *a, size_t row, struct 
         size_t n = units - j;
         floats reset = load_up_to(resets + j, n), x = load_up_to(scaled + j, n);
         floats dy = load_up_to(incoming + j, n);
+        fetch_for_next(d, scaled + j, units, LANES);
+        fetch_for_next(d, a->extra + row * units + j, units, LANES);
         store_up_to(d.sums + units + j, unsquash(a->gate_activation, reset, dy * x), n);
         store_up_to(a->extra + row * units + j, reset * (after ? dy : x), n);
         if (!after) store_up_to(d.h + j, multiply_add(reset, dy, load_up_to(d.h + j, n)), n);

@@ -8,6 +8,11 @@
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE floats square_root(floats v) { return _mm256_sqrt_ps(v); }
 
+/* These instructions give their second operand if either is NaN, just as common.h's do. */
+#define NATIVE_BOUNDS
+INLINE floats at_least(floats v, floats bound) { return _mm256_max_ps(bound, v); }
+INLINE floats at_most(floats v, floats bound) { return _mm256_min_ps(bound, v); }
+
 INLINE floats load_part(const float *from, size_t count) {
     return _mm256_maskload_ps(from, (__m256i)(lane_numbers() < (int32_t)count));
 }

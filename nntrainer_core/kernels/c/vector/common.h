@@ -25,8 +25,10 @@ INLINE floats pad(floats v, size_t left, float filler) {
 }
 
 /* Both keep a NaN that is in v, and ignore one that is in the bound. */
+#ifndef NATIVE_BOUNDS
 INLINE floats at_least(floats v, floats bound) { return choose(v < bound, bound, v); }
 INLINE floats at_most(floats v, floats bound) { return choose(v > bound, bound, v); }
+#endif
 
 INLINE floats magnitude(floats v) { return (floats)((ints)v & INT32_MAX); }
 INLINE floats to_floats(ints v) { return __builtin_convertvector(v, floats); }

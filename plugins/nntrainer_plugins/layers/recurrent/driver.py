@@ -41,7 +41,9 @@ class Direction:
         def gemm_bytes(*sizes: tuple[int, int, int]) -> int:
             return max(kernels.gemm_scratch_bytes(*each, ctx.threads) for each in sizes)
 
-        ctx.request_scratch(kernels.recurrent_scratch_bytes(self.recurrence, shape.batch, unit))
+        ctx.request_scratch(
+            kernels.recurrent_scratch_bytes(self.recurrence, shape.batch, unit, ctx.threads)
+        )
         ctx.request_scratch(gemm_bytes((rows, width, shape.width)), "forward")
         if not self.has_backward:
             if not self.prefix:
@@ -120,28 +122,27 @@ class Direction:
             **self._settings(ctx),
         )
         if ctx.grads[f"{self.prefix}weight_ih"] is not None:
-            self._weight_gradients(ctx, _rows(dgates), _rows(previous))
-            self._bias_gradients(ctx, _rows(dgates))
+            self._input_gradients(ctx, _rows(dgates))
+            self._recurrent_gradient(ctx, _rows(dgates), _rows(previous))
         if ctx.input_grads[0] is not None:
             self._input_derivative(ctx, _rows(dgates))
 
-    def _weight_gradients(self, ctx: nn.RunContext, dgates: nn.Array, previous: nn.Array) -> None:
+    def _recurrent_gradient(self, ctx: nn.RunContext, dgates: nn.Array, previous: nn.Array) -> None:
         grad, cut = ctx.grads[f"{self.prefix}weight_hh"], 2 * self.unit
-        products = [(self._input_rows(ctx), dgates, ctx.grads[f"{self.prefix}weight_ih"])]
         if self.recurrence.cell.startswith("gru"):
             extra = _rows(self._tensor(ctx, "extra"))
             pair = (extra, previous) if self.recurrence.cell == "gru" else (dgates[:, cut:], extra)
-            products += [(dgates[:, :cut], previous, grad[:cut]), (*pair, grad[cut:])]
+            products = [(dgates[:, :cut], previous, grad[:cut]), (*pair, grad[cut:])]
         else:
-            products += [(dgates, previous, grad)]
+            products = [(dgates, previous, grad)]
         for a, b, out in products:
             kernels.gemm(a.T, b, out, ctx.scratch, threads=ctx.threads)
 
-    def _bias_gradients(self, ctx: nn.RunContext, dgates: nn.Array) -> None:
+    def _input_gradients(self, ctx: nn.RunContext, dgates: nn.Array) -> None:
+        """Of the input's weight, and of the biases."""
+        x, dweight = self._input_rows(ctx), ctx.grads[f"{self.prefix}weight_ih"]
         grad = ctx.grads.get(f"{self.prefix}bias_ih", ctx.grads.get(f"{self.prefix}bias_h"))
-        if grad is None:
-            return
-        kernels.column_sums(dgates, grad, threads=ctx.threads)
+        kernels.gemm(x.T, dgates, dweight, ctx.scratch, b_sums=grad, threads=ctx.threads)
         if (hidden := ctx.grads.get(f"{self.prefix}bias_hh")) is not None:
             kernels.copy(grad, hidden)
             if self.recurrence.cell == "gru":
