@@ -19,6 +19,9 @@ KEY, FIRST_SAMPLE = 2**63 + 5, 3
 # Each step adds the roundings of a sum of up to 1,028 products, and of two activations.
 TOLERANCE = 4e-6
 
+# The fewest steps for which the weights are packed, however small the batch.
+PACKED = 9
+
 
 def check(bench, recurrence, batch, steps, units, *, whole=True, given=True, threads=(1,)):
     """Both passes. `whole` asks for every step's h, and `given` passes the optional inputs."""
@@ -75,12 +78,14 @@ def test_widths_at_the_edges_of_vectors_panels_and_blocks(bench, cell):
     for i, units in enumerate([*EDGES, 257]):
         recurrence = Recurrence(cell, reverse=i % 2 == 1)
         check(bench, recurrence, 3, 3, units, whole=i % 3 > 0, given=i % 5 > 0)
+        check(bench, recurrence, 3, PACKED, units, whole=i % 3 != 1, given=i % 5 != 1)
 
 
 @pytest.mark.parametrize("cell", CELLS)
 def test_batches_at_the_edges_of_tiles(bench, cell):
     for batch in (0, 1, 2, 3, 4, 5, 6, 7, 8, 13):
         check(bench, Recurrence(cell), batch, 1 + batch % 3, 9)
+        check(bench, Recurrence(cell), batch, PACKED, 9)
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -92,15 +97,18 @@ def test_tasks_share_the_batch_and_draw_the_mask_of_dropout(bench, cell):
 @pytest.mark.parametrize("cell", CELLS)
 def test_the_wide_panels_of_one_or_two_samples(bench, cell):
     for batch, units in [(1, 47), (1, 49), (1, 97), (2, 32), (2, 33), (2, 65)]:
-        check(bench, Recurrence(cell), batch, 3, units)
+        check(bench, Recurrence(cell), batch, PACKED, units)
 
 
 @pytest.mark.parametrize(
-    ("cell", "batch", "units"),
-    [("lstm", 1, 195), ("gru", 2, 183), ("gru_reset_before", 5, 183), ("lstm", 7, 195)],
+    ("cell", "batch", "steps"),
+    [
+        *[("lstm", 1, PACKED), ("gru", 2, PACKED), ("gru_reset_before", 5, PACKED)],
+        *[("lstm", 7, 1), ("gru_reset_before", 1, 2)],
+    ],
 )
-def test_threads_share_the_columns_when_samples_are_few(bench, cell, batch, units):
-    check(bench, Recurrence(cell, dropout_rate=0.25), batch, 3, units, threads=(1, 2, 3))
+def test_threads_share_the_columns_when_samples_are_few(bench, cell, batch, steps):
+    check(bench, Recurrence(cell, dropout_rate=0.25), batch, steps, 195, threads=(1, 2, 3))
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
@@ -110,6 +118,10 @@ def test_a_large_batch_goes_in_groups_through_the_same_scratch(bench, cell):
         check(bench, recurrence, batch, 3, 17, threads=(1, 2, 3))
     sizes = [kernels.recurrent_scratch_bytes(recurrence, batch, 17, 2) for batch in (95, 96, 9999)]
     assert sizes[0] < sizes[1] == sizes[2]
+
+
+def test_fetching_ahead_in_weights_too_large_for_the_cache(bench):
+    check(bench, Recurrence("lstm"), 13, 4, 161)
 
 
 def test_a_mask_longer_than_one_draw(bench):

@@ -183,16 +183,15 @@ static void recurrent_task(const void *context, size_t index, size_t tasks) {
 
 static void recurrent_packing_task(const void *context, size_t index, size_t tasks) {
     const struct recurrence *r = context;
-    const struct prepacked *direct = &r->direct, *behind = &r->behind_reset;
-    prepack(direct, r->a->weight, r->forward, share(direct->n, direct->width, index, tasks));
-    if (r->a->cell == NNK_GRU_RESET_BEFORE)
-        prepack(behind, r->a->weight + direct->k * direct->n, r->forward,
-                share(behind->n, behind->width, index, tasks));
+    prepack(&r->direct, index, tasks);
+    if (r->a->cell == NNK_GRU_RESET_BEFORE) prepack(&r->behind_reset, index, tasks);
 }
 
 static void run_recurrence(const struct nnk_recurrent *a, bool forward) {
     /* The weights that repay a meeting at each step, and the samples that repay reading them. */
     enum { TASK_WEIGHTS = 49152, TASK_SAMPLES = 3 };
+    /* Up to these, packing costs more than it saves. A cell layer has one step. */
+    enum { UNPACKED_STEPS = 8, UNPACKED_ROWS = 48 };
     if (a->batch == 0) return;
     size_t units = a->units, width = gate_count(a->cell) * units;
     struct recurrence r = {.a = a, .forward = forward, .layout = recurrent_layout(a->cell, units)};
@@ -205,13 +204,18 @@ static void run_recurrence(const struct nnk_recurrent *a, bool forward) {
         r.column_tasks = 1;
 
     size_t direct = a->cell == NNK_GRU_RESET_BEFORE ? 2 * units : width;
-    size_t rows = divide_up(a->batch, tasks), k = forward ? units : direct;
-    size_t n = forward ? direct : units;
+    size_t rows = divide_up(a->batch, tasks), panel = prepacked_width(rows);
+    size_t k = forward ? units : direct, n = forward ? direct : units;
     float *packed = line_aligned(a->scratch);
-    r.direct = prepacked_for(rows, k, n, packed);
-    r.behind_reset = prepacked_for(rows, units, units, packed + k * round_up(n, LANES));
     r.samples = packed + r.layout.packed_floats;
-    nnk_parallel(recurrent_packing_task, &r, task_count((double)width * units, a->threads));
+    r.direct = (struct prepacked){k, n, panel, a->weight, forward, NULL};
+    r.behind_reset =
+        (struct prepacked){units, units, panel, a->weight + direct * units, forward, NULL};
+    if (a->steps > UNPACKED_STEPS || a->batch * a->steps > UNPACKED_ROWS) {
+        r.direct.data = packed;
+        r.behind_reset.data = packed + k * round_up(n, LANES);
+        nnk_parallel(recurrent_packing_task, &r, task_count((double)width * units, a->threads));
+    }
     nnk_parallel(recurrent_task, &r, tasks);
 }
 
