@@ -2,6 +2,8 @@
 
 from nntrainer_core.manager.arena import Arena
 from nntrainer_core.manager.executor import Program, StepView, Watcher
+from nntrainer_core.manager.finalize import FinalNode, Network
+from nntrainer_core.manager.fusing import Fusion
 from nntrainer_core.manager.interrupts import deferred_interrupts
 from nntrainer_core.manager.plan import LayerPlan, Plan, make_plan
 from nntrainer_core.manager.route import Route
@@ -10,8 +12,11 @@ from nntrainer_core.manager.swap import drop_pages
 
 __all__ = [
     "Arena",
+    "FinalNode",
+    "Fusion",
     "LayerPlan",
     "Mode",
+    "Network",
     "Plan",
     "Program",
     "Route",

@@ -10,6 +10,7 @@ from nntrainer_core.errors import Error
 from nntrainer_core.kernels import Window
 
 HALVE = Window((2, 2), (2, 2))
+VALID = Window((3, 3))
 LSTM = kernels.Recurrence("lstm")
 
 
@@ -62,6 +63,18 @@ def good_calls():
             [f(2, 4, 4, 6), f(*small), f(2, 2, 2, 3), f(3), HALVE, 3, room()],
             "dfilters dbias scratch",
         ),
+        "winograd_forward": (
+            [f(*image), f(3, 3, 3, 3), f(3), f(*small), VALID, f(2**19, dtype=np.uint8)],
+            "out scratch",
+        ),
+        "winograd_derivative": (
+            [f(*small), f(3, 3, 3, 3), f(*image), VALID, f(2**19, dtype=np.uint8)],
+            "dx scratch",
+        ),
+        "winograd_gradient": (
+            [f(*image), f(*small), f(3, 3, 3, 3), f(3), VALID, f(2**19, dtype=np.uint8)],
+            "dfilters dbias scratch",
+        ),
         "add_channel_bias": ([f(3), f(3)], "images"),
         "upsample_forward": ([f(*small), f(*image), (2, 2), True], "out"),
         "upsample_derivative": ([f(*image), f(*small), (2, 2), True], "dx"),
@@ -82,6 +95,12 @@ def good_calls():
             "dx dgamma dbeta scratch",
         ),
         "batch_norm_frozen_derivative": ([f(*cube), *f(2, 3), 0.1, f(*cube), room()], "dx scratch"),
+        "batch_norm_fold": ([*f(4, 3), 0.1, *f(3, 3)], "scale shift"),
+        "channelwise": (
+            [*f(2, 4, 30), *f(2, 30), f(4, 30), "relu", f(4, 4, dtype=np.uint8)],
+            "out mask",
+        ),
+        "apply_mask": ([f(4, 4, dtype=np.uint8), *f(2, 4, 30)], "dx"),
         "activation_forward": (["relu", f(6), f(6)], "out"),
         "activation_derivative": (["relu", f(6), f(6), f(6)], "dx"),
         "softmax_forward": ([*f(2, 2, 3)], "out"),

@@ -33,6 +33,9 @@
     X(grouped_conv2d_forward, nnk_conv)             \
     X(grouped_conv2d_derivative, nnk_conv)          \
     X(grouped_conv2d_gradient, nnk_conv)            \
+    X(winograd_forward, nnk_winograd)               \
+    X(winograd_derivative, nnk_winograd)            \
+    X(winograd_gradient, nnk_winograd)              \
     X(add_channel_bias, nnk_rows)                   \
     X(upsample_forward, nnk_upsample)               \
     X(upsample_derivative, nnk_upsample)            \
@@ -50,6 +53,9 @@
     X(batch_norm_forward, nnk_batch_norm)           \
     X(batch_norm_backward, nnk_batch_norm)          \
     X(batch_norm_frozen_derivative, nnk_batch_norm) \
+    X(batch_norm_fold, nnk_batch_norm)              \
+    X(channelwise, nnk_channelwise)                 \
+    X(apply_mask, nnk_channelwise)                  \
     X(normalization_forward, nnk_normalization)     \
     X(normalization_backward, nnk_normalization)    \
     X(attention_forward, nnk_attention)             \
