@@ -143,7 +143,8 @@ class Direction:
         x, dweight = self._input_rows(ctx), ctx.grads[f"{self.prefix}weight_ih"]
         grad = ctx.grads.get(f"{self.prefix}bias_ih", ctx.grads.get(f"{self.prefix}bias_h"))
         kernels.gemm(x.T, dgates, dweight, ctx.scratch, b_sums=grad, threads=ctx.threads)
-        if (hidden := ctx.grads.get(f"{self.prefix}bias_hh")) is not None:
+        hidden = ctx.grads.get(f"{self.prefix}bias_hh")
+        if grad is not None and hidden is not None:
             kernels.copy(grad, hidden)
             if self.recurrence.cell == "gru":
                 extra = _rows(self._tensor(ctx, "extra"))
