@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -49,7 +50,7 @@ class Convolution(WeightedLayer):
             )
         self._window, output = self._fit(shape)
         winograd = isinstance(self, PlanarConvolution) and self.winograd
-        self._algorithm = {"winograd": winograd, "lean": ctx.lean}
+        self._algorithm: dict[str, Any] = {"winograd": winograd, "lean": ctx.lean}
         ctx.set_output(output := output.replace(channel=self.filters))
         logical = (self.filters, shape.channel // self.groups, *self._window.size)
         self.request_weight(ctx, "filter", logical, order=order)
