@@ -173,7 +173,9 @@ def features(records):
 
 @cache
 def forced(seed):
-    return features(check_forced(seed, FORCED[seed % len(FORCED)]))
+    found = features(check_forced(seed, FORCED[seed % len(FORCED)]))
+    # A gradient that is summed over micro-batches stays whole, so parts get runs of their own.
+    return found | (features(check_forced(seed, ("parts", "swap"))) if seed % 3 == 1 else set())
 
 
 @cache
