@@ -1,5 +1,7 @@
 """What tests in several folders share."""
 
+import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -71,3 +73,9 @@ def small_data(count, seed=0):
 def same_weights(a, b):
     a, b = (each.weights if isinstance(each, nn.Model) else each for each in (a, b))
     return list(a) == list(b) and all(np.array_equal(a[name], b[name]) for name in a)
+
+
+def script(path, *words):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [path, *map(str, words)])
+        runpy.run_path(str(ROOT / path), run_name="__main__")

@@ -5,7 +5,6 @@ import re
 import runpy
 import shlex
 import shutil
-import sys
 import zipfile
 from pathlib import Path
 
@@ -14,15 +13,9 @@ import pytest
 
 import nntrainer_core as nn
 from nntrainer_core.cli import main
-from tests.support import ROOT
+from tests.support import ROOT, same_weights, script
 
 CHECKPOINT = "build/mnist/lenet.safetensors"
-
-
-def script(path, *words):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "argv", [path, *map(str, words)])
-        runpy.run_path(str(ROOT / path), run_name="__main__")
 
 
 def read_idx(name, header_bytes):
@@ -77,6 +70,13 @@ def test_the_demo_fails_below_its_accuracy(demo, capsys):
     nn.Model.load("examples/mnist/lenet.ini").save("untrained.safetensors")
     with pytest.raises(SystemExit, match="but it needs 95%"):
         script("examples/require_accuracy.py", "untrained.safetensors", 0.95)
+
+
+def test_the_python_lenet_is_the_model_files(demo, capsys):
+    script("examples/mnist/train.py", "build/mnist")
+    assert "held-out accuracy 100.0%" in capsys.readouterr().out
+    models = map(nn.Model.load, [CHECKPOINT, "build/mnist/from-python.safetensors"])
+    assert same_weights(*models)
 
 
 def test_the_manuals_examples_run(demo):
