@@ -49,7 +49,7 @@ def train(env, steps, seed):
     state, _ = env.reset(seed=seed)
     for step in range(steps):
         explores = rng.random() < max(0.05, 1 - 5 * step / steps)
-        action = rng.integers(2) if explores else model.predict([state]).argmax()
+        action = rng.integers(2) if explores else model.predict(state[None]).argmax()
         after, reward, fell, timed_out, _ = env.step(action)
         memory[step] = state, action, reward, after, fell
         state = env.reset()[0] if fell or timed_out else after
@@ -71,8 +71,8 @@ def mean_steps(env, policy, episodes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=15_000, help="of play, to learn from")
-    parser.add_argument("--episodes", type=int, default=20, help="to score")
+    parser.add_argument("--steps", type=int, default=20_000, help="of play, to learn from")
+    parser.add_argument("--episodes", type=int, default=10, help="to score")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
@@ -82,7 +82,7 @@ def main():
     model = train(env, args.steps, args.seed)
     policies = {
         "random": lambda state: rng.integers(2),
-        "learned": lambda state: model.predict([state]).argmax(),
+        "learned": lambda state: model.predict(state[None]).argmax(),
     }
     for name, policy in policies.items():
         print(f"{name} policy: up for {mean_steps(env, policy, args.episodes):.0f} of 500 steps")

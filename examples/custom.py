@@ -13,6 +13,8 @@ class Snake(nn.Layer):
 
     initial: float = nn.prop(default=1.0, help="The frequency at the start.")
 
+    examples = (nn.Example(initial=1.5, input_shape="2:3:4"),)  # what `nntrainer check` tries
+
     def finalize(self, ctx):
         ctx.set_output(ctx.input_shape)
         ctx.request_weight("a", (ctx.input_shape.width,), init=self.initial)
@@ -33,6 +35,8 @@ class Pinball(nn.Loss):
     """Is least where that share of the labels lies under the output (Koenker and Bassett, 1978)."""
 
     quantile: float = nn.prop(default=0.9, above=0, below=1, help="The share.")
+
+    examples = (nn.Example(quantile=0.7, input_shape=3),)
 
     def forward(self, ctx):
         error = ctx.input - ctx.label

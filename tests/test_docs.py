@@ -15,6 +15,7 @@ import pytest
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES += [ROOT / "examples" / "README.md"]
 TUTORIALS = [ROOT / "docs" / "python.md", *sorted((ROOT / "docs" / "plugins").glob("*.md"))]
 TUTORIALS += [ROOT / "docs" / "profiling.md", ROOT / "docs" / "updates.md"]
 TUTORIALS += [ROOT / "docs" / "training.md"]

@@ -70,7 +70,8 @@ def test_two_embeddings_learn_who_likes_what(capsys):
     Path("build/ratings").mkdir(parents=True)
     for name, part in (("train", rows[500:]), ("test", rows[:500])):
         Path(f"build/ratings/{name}.csv").write_text("user,product,rating\n" + "".join(part))
-    run = command(capsys, "train examples/ratings/ratings.ini -o m.safetensors")
+    small = "--epochs 16 --set user.in_dim=21 --set product.in_dim=21"
+    run = command(capsys, f"train examples/ratings/ratings.ini -o m.safetensors {small}")
     assert run["test"]["loss"] < 0.1  # the mean rating has 1
 
 
@@ -87,7 +88,7 @@ def test_movielens_becomes_two_tables(capsys):
 
 
 def test_q_learning_keeps_the_pole_up_longer_than_chance(capsys):
-    script("examples/cartpole.py", "--steps", 2000, "--episodes", 3)
+    script("examples/cartpole.py", "--steps", 4000, "--episodes", 3)
     out = capsys.readouterr().out
     assert figure(out, "learned policy:") > 3 * figure(out, "random policy:")
 
