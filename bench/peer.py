@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time one training step of a model in models/ on a peer framework, in this process.
 
-    peer.py MODEL.ini [--peer torch|torch-nhwc|torch-compile|torch-bf16|keras] [--threads N]
+    peer.py MODEL.ini [--peer torch|torch-nhwc|torch-compile|keras|...] [--threads N]
 
 Prints one JSON line: median milliseconds a step, and resident memory in MiB after the
 import and at its peak. Only the layer types that models/ uses are understood.
@@ -57,6 +57,21 @@ def read(path: Path) -> Workload:
     return Workload(nodes, ini["Model"].getint("batch_size"), ini["Optimizer"]["type"], rate)
 
 
+def segments(nodes: list[Node]) -> list[list[Node]]:
+    """About sqrt(n) runs of nodes, each starting with the last of the run before it.
+
+    They end only where a single value is live, as activation checkpointing needs.
+    """
+    last_use = {source: i for i, node in enumerate(nodes) for source in node.inputs}
+    runs, start, reach = [], 0, 0
+    for i, node in enumerate(nodes):
+        if i == len(nodes) - 1 or (reach <= i and i - start >= len(nodes) ** 0.5):
+            runs.append(nodes[start : i + 1])
+            start = i
+        reach = max(reach, last_use.get(node.name, i))
+    return runs
+
+
 def resident_mib(field: str) -> float:
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return round(int(status[field].split()[0]) / 1024, 1)
@@ -73,10 +88,11 @@ def torch_step(work: Workload, peer: str, threads: int) -> tuple[Callable[[], fl
         def __init__(self, node: Node, width: int) -> None:
             super().__init__()
             self.all_steps = node.props.getboolean("return_sequences", False)
-            self.lstm = nn.LSTM(width, node.props.getint("unit"), batch_first=True)
+            kind = {"lstm": nn.LSTM, "gru": nn.GRU}[node.type]
+            self.cells = kind(width, node.props.getint("unit"), batch_first=True)
 
         def forward(self, x):
-            y = self.lstm(x)[0]
+            y = self.cells(x)[0]
             return y if self.all_steps else y[:, -1]
 
     class SelfAttention(nn.Module):
@@ -116,7 +132,7 @@ def torch_step(work: Workload, peer: str, threads: int) -> tuple[Callable[[], fl
                 return nn.Linear(x.shape[-1], node.props.getint("unit"))
             case "flatten":
                 return nn.Flatten()
-            case "lstm":
+            case "lstm" | "gru":
                 return SequenceLayer(node, x.shape[-1])
             case "multi_head_attention":
                 return SelfAttention(node, x.shape[-1])
@@ -133,8 +149,17 @@ def torch_step(work: Workload, peer: str, threads: int) -> tuple[Callable[[], fl
             self.last_use = {source: node.name for node in work.nodes for source in node.inputs}
 
         def forward(self, x):
-            values = {work.nodes[0].name: x}
-            for node in work.nodes[1:]:
+            if peer != "torch-checkpoint" or not torch.is_grad_enabled():
+                return self.through(work.nodes, x)
+            *dropped, kept = segments(work.nodes)
+            for nodes in dropped:
+                x = torch.utils.checkpoint.checkpoint(self.through, nodes, x, use_reentrant=False)
+            return self.through(kept, x)
+
+        def through(self, nodes: list[Node], x):
+            """x is the first node's result."""
+            values = {nodes[0].name: x}
+            for node in nodes[1:]:
                 args = [values[source] for source in node.inputs]
                 if node.name not in self.steps:
                     layer = self.steps[node.name] = make(node, args[0])
@@ -219,9 +244,10 @@ def keras_step(work: Workload, threads: int) -> tuple[Callable[[], float], float
                 return layers.Dense(node.props.getint("unit"))(x)
             case "flatten":
                 return layers.Flatten()(x)
-            case "lstm":
+            case "lstm" | "gru":
                 all_steps = node.props.getboolean("return_sequences", False)
-                return layers.LSTM(node.props.getint("unit"), return_sequences=all_steps)(x)
+                kind = {"lstm": layers.LSTM, "gru": layers.GRU}[node.type]
+                return kind(node.props.getint("unit"), return_sequences=all_steps)(x)
             case "multi_head_attention":
                 heads = node.props.getint("num_heads")
                 return layers.MultiHeadAttention(heads, x.shape[-1] // heads)(x, x)
@@ -255,7 +281,7 @@ def main() -> None:
     parser.add_argument(
         "--peer",
         default="torch",
-        choices=["torch", "torch-nhwc", "torch-compile", "torch-bf16", "keras"],
+        choices=["torch", "torch-nhwc", "torch-compile", "torch-checkpoint", "torch-bf16", "keras"],
     )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=3, help="time to spend after the warm-up")
