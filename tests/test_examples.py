@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import runpy
 import shlex
 import shutil
 import zipfile
