@@ -65,6 +65,7 @@ from nntrainer_core.model import (
     atomic_write,
     check_writable,
     counted,
+    leave_in_file,
     plan_summary,
     plan_tables,
 )
@@ -143,6 +144,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Tensor",
     "TensorKind",
     "array_pieces",
+    "leave_in_file",
     "atomic_write",
     "check_writable",
     "counted",

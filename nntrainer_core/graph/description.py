@@ -49,6 +49,9 @@ class Settings(Configurable):
     micro_batch: bool = prop(
         default=True, help="Whether a budget may cut up the batch, which changes the rounding."
     )
+    bfloat16: tuple[Literal["activations", "frozen_weights", "none"], ...] = prop(
+        default=(), help="What to store in 16 bits. It changes the results, so no budget sets it."
+    )
     input_layers: tuple[Connection, ...] = prop(default=(), help="The order of the inputs.")
     label_layers: tuple[Connection, ...] = prop(
         default=(), help="The order of the labels, and of the outputs."

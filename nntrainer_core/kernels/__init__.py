@@ -40,6 +40,7 @@ from nntrainer_core.kernels._batch_norm import (
     batch_norm_scratch_bytes,
     batch_norm_statistics,
 )
+from nntrainer_core.kernels._bfloat16 import bfloat16_narrow, bfloat16_round, bfloat16_widen
 from nntrainer_core.kernels._centroids import centroid_scores, centroid_update, l2_normalize
 from nntrainer_core.kernels._channelwise import (
     FUSED_ACTIVATIONS,
@@ -163,6 +164,9 @@ __all__ = [
     "batch_norm_frozen_derivative",
     "batch_norm_scratch_bytes",
     "batch_norm_statistics",
+    "bfloat16_narrow",
+    "bfloat16_round",
+    "bfloat16_widen",
     "centroid_scores",
     "centroid_update",
     "channelwise",

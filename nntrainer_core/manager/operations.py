@@ -15,11 +15,12 @@ from nntrainer_core.manager.contexts import Binding
 from nntrainer_core.manager.row_updates import densify
 from nntrainer_core.manager.schedule import GATE, TRANSFERS, Step, numbered
 from nntrainer_core.manager.skipping import MADE, bind_decision
+from nntrainer_core.manager.weight_files import InFile
 
 # These do nothing but call kernels, whatever the arrays hold.
 REPLAYABLE = frozenset(
     {"feed", "fetch", "copy", "commit", "transpose", "sum", "zero", "average", "densify"}
-    | {"squares", "decay", "accumulate", "mean", "measure"}
+    | {"squares", "decay", "accumulate", "mean", "measure", "narrow", "widen", "round"}
 )
 
 
@@ -35,6 +36,8 @@ def bind_operation(step: Step, binding: Binding) -> Callable[[], None]:
     match step.operation:
         case "copy" | "commit":
             return partial(kernels.copy, *arrays, threads=threads)
+        case "narrow" | "widen" | "round":
+            return partial(getattr(kernels, f"bfloat16_{step.operation}"), *arrays, threads=threads)
         case "sum":
             return partial(kernels.add, *arrays, threads=threads)
         case "densify":
@@ -122,7 +125,19 @@ def _bind_transfer(step: Step, binding: Binding) -> Callable[[], None]:
         return partial(swap.wait, (tensor, bool(step.writes)))
     array, reading = binding.arrays(step)["value", 0], step.operation == "read"
     data = array.reshape(-1).view(np.uint8).data
-    return partial(swap.start, (tensor, reading), data, int(step.constants[0]), reading=reading)
+    start = partial(swap.start, (tensor, reading), data, int(step.constants[0]), reading=reading)
+    arena, weight = binding.arena, tensor.original
+    if weight not in arena.files.weights:
+        return start
+
+    def start_frozen() -> None:
+        if isinstance(source := arena.files.absent.get(weight), InFile):
+            swap.start_call((tensor, reading), partial(source.read_into, array))
+        else:
+            arena.bring_in(weight)
+            start()
+
+    return start_frozen
 
 
 def _norm(squares: list[Array], result: Array) -> None:

@@ -256,6 +256,19 @@ def make_plan(
         networks["update"] = networks["train"]
         schedules["train"] = accumulation.counting_batches(schedules["train"], group)
         schedules["update"] = accumulation.update_schedule(updates, group)
+    if {"activations", "frozen_weights"} & {*settings.bfloat16}:
+        from nntrainer_core.manager import narrowing
+
+        if "activations" in settings.bfloat16 and "train" in schedules:
+            schedules["train"] = narrowing.narrowing_activations(
+                schedules["train"], networks["train"]
+            )
+        if "frozen_weights" in settings.bfloat16:
+            narrow = narrowing.narrow_weights(inference, updates)
+            schedules = {
+                m: narrowing.widening_weights(each, narrow) for m, each in schedules.items()
+            }
+            weights = tuple(narrow.get(weight, weight) for weight in weights)
     routes = {
         mode: _route(networks[mode], each, updates, planner) for mode, each in schedules.items()
     }

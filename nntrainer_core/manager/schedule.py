@@ -37,6 +37,9 @@ Operation = Literal[
     "copy",
     "commit",  # a copy into running statistics
     "transpose",
+    "narrow",  # to bfloat16
+    "widen",  # back to float32
+    "round",  # both at once
     "sum",
     "zero",
     "average",  # divide by the number of samples

@@ -5,7 +5,8 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -43,9 +44,9 @@ class _Transfers:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self.jobs = deque[_Job]()
+        self.jobs = deque[_Job | Callable[[], None]]()
         self.done = 0
-        self.failure: OSError | None = None
+        self.failure: Exception | None = None
         self._working = threading.Lock()
 
     def finish(self, count: int) -> None:
@@ -57,7 +58,7 @@ class _Transfers:
                         # After a failure, what memory holds must not replace what the file does.
                         if self.failure is None:
                             self._move(self.jobs[0])
-                    except OSError as error:
+                    except Exception as error:
                         self.failure = error
                     self.done += 1
                     self.jobs.popleft()
@@ -74,7 +75,10 @@ class _Transfers:
             self.finish(count)
         os.close(self.descriptor)
 
-    def _move(self, job: _Job) -> None:
+    def _move(self, job: _Job | Callable[[], None]) -> None:
+        if callable(job):
+            job()
+            return
         at, move = 0, os.preadv if job.reading else os.pwritev
         while at < len(job.data):
             if not (moved := move(self.descriptor, [job.data[at:]], job.offset_bytes + at)):
@@ -82,25 +86,30 @@ class _Transfers:
             at += moved
 
 
+def _allocate(descriptor: int, offset_bytes: int, size_bytes: int) -> None:
+    """A full disk must show now, and not in the middle of an update."""
+    if size_bytes and hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(descriptor, offset_bytes, size_bytes)
+
+
 class SwapFile:
     """A file with no name, so that it ends with the process and no other user can open it.
 
     Steps copy with pread and pwrite, which keep the file's pages out of the process's memory.
-    `bytes` maps it, for weights that are read or set between steps.
+    `bytes` maps it, for weights that are read or set between steps. The first `unreserved_bytes`
+    take no room on the disk until `reserve` asks for it.
     """
 
-    def __init__(self, folder: Path, size_bytes: int) -> None:
+    def __init__(self, folder: Path, size_bytes: int, unreserved_bytes: int = 0) -> None:
         import tempfile
 
         self._folder, self._process = folder, os.getpid()
         try:
             with tempfile.TemporaryFile(dir=folder, prefix=".nntrainer-swap") as file:
-                # A full disk must show now, and not in the middle of an update.
-                if hasattr(os, "posix_fallocate"):
-                    os.posix_fallocate(file.fileno(), 0, size_bytes)
-                else:
-                    file.truncate(size_bytes)
-                self._bytes = np.frombuffer(_Mapping(file.fileno(), size_bytes), np.uint8)
+                file.truncate(size_bytes)
+                _allocate(file.fileno(), unreserved_bytes, size_bytes - unreserved_bytes)
+                self._pages = _Mapping(file.fileno(), size_bytes)
+                self._bytes = np.frombuffer(self._pages, np.uint8)
                 descriptor = os.dup(file.fileno())
         except OSError as error:
             raise Error(
@@ -121,19 +130,36 @@ class SwapFile:
         self._check_owner()
         return self._bytes
 
+    def reserve(self, offset_bytes: int, size_bytes: int) -> None:
+        self._check_owner()
+        try:
+            _allocate(self._transfers.descriptor, offset_bytes, size_bytes)
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def release(self, offset_bytes: int, size_bytes: int) -> None:
+        """Give back the room of bytes that are no longer needed, where the system can."""
+        self._check_owner()
+        start, end = offset_bytes + -offset_bytes % mmap.PAGESIZE, offset_bytes + size_bytes
+        if (length := end - end % mmap.PAGESIZE - start) > 0:
+            with suppress(AttributeError, OSError):
+                self._pages.madvise(mmap.MADV_REMOVE, start, length)
+
     def start(self, key: Hashable, data: memoryview, offset_bytes: int, *, reading: bool) -> None:
         """Queue a transfer. They happen in their order."""
+        self.start_call(key, _Job(data, offset_bytes, reading))
+
+    def start_call(self, key: Hashable, job: _Job | Callable[[], None]) -> None:
+        """Queue a transfer that some function makes."""
         self._check_owner()
-        self._transfers.jobs.append(_Job(data, offset_bytes, reading))
+        self._transfers.jobs.append(job)
         self._numbers[key] = self._started = self._started + 1
         self._counts.put(self._started)
 
     def wait(self, key: Hashable) -> None:
         self._transfers.finish(self._numbers[key])
         if failure := self._transfers.failure:
-            raise Error(
-                f"cannot use the swap file in {self._folder}: {failure.strerror}", key="swap_dir"
-            )
+            raise self._unusable(failure) if isinstance(failure, OSError) else failure
 
     def settle(self) -> None:
         """End the transfers of a stopped step, so that none writes into the next batch.
@@ -142,6 +168,9 @@ class SwapFile:
         """
         if os.getpid() == self._process:
             self._transfers.cancel(self._started)
+
+    def _unusable(self, why: OSError) -> Error:
+        return Error(f"cannot use the swap file in {self._folder}: {why.strerror}", key="swap_dir")
 
     def _check_owner(self) -> None:
         if os.getpid() != self._process:

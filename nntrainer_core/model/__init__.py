@@ -1,10 +1,11 @@
 """The Model, its training loop, and the way to and from files."""
 
+from nntrainer_core.manager.pieces import array_pieces
+from nntrainer_core.manager.weight_files import leave_in_file
 from nntrainer_core.model.callback import Callback
 from nntrainer_core.model.confusion import Confusion
 from nntrainer_core.model.matching import LoadReport
 from nntrainer_core.model.model import Model
-from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.profiling import Profile, ProfileEvent
 from nntrainer_core.model.scoring import Score
 from nntrainer_core.model.sections import Section
@@ -40,6 +41,7 @@ __all__ = [
     "atomic_write",
     "check_writable",
     "counted",
+    "leave_in_file",
     "plan_summary",
     "plan_tables",
 ]

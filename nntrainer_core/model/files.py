@@ -10,9 +10,10 @@ from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.manager import deferred_interrupts
+from nntrainer_core.manager.indirect import is_narrow
+from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.learning import forget_skipped, take_over
 from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
-from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section, from_sections, overridden, to_sections
 from nntrainer_core.model.storage import (
@@ -58,7 +59,7 @@ def load_weights(
 ) -> LoadReport:
     """`partial` is None where the user has no such choice."""
     report = _matched(runtime, path, skip, partial)
-    whole = _snapshot(runtime)
+    whole = _snapshot(runtime, loading=True)
     weights = {name: whole.weights[name] for name in report.loaded}
     # The core's own entries start with their weight's name and a colon, or belong to no weight.
     owners = {*weights, ""}
@@ -78,7 +79,10 @@ def load_weights(
 
 def _matched(runtime: Runtime, path: Path, skip: Sequence[str], partial: bool | None) -> LoadReport:
     """From the plan alone, so that a file that does not fit is refused before any allocation."""
-    needed = {weight.name: (weight.dtype.name, weight.shape) for weight in runtime.plan.weights}
+    needed = {
+        weight.name: ("float32" if is_narrow(weight) else weight.dtype.name, weight.shape)
+        for weight in runtime.plan.weights
+    }
     with _reading(path, runtime.app, "list_weights") as reader:
         stored = reader.list_weights(path)
         if stored is None and reader.holds_weights and (skip or partial):
@@ -139,23 +143,25 @@ def _check_sound(runtime: Runtime, path: Path) -> None:
         )
     arena = runtime.arena
     for weight in arena.plan.weights:
-        if any(first_not_finite(piece) is not None for piece in array_pieces(arena.stored(weight))):
+        pieces = array_pieces(arena.source(weight, logical=False))
+        if any(first_not_finite(piece) is not None for piece in pieces):
             raise Error(
                 f"{path} was not written: '{weight.name}' holds NaN or infinity. Load weights "
                 "into the model, and lower the learning rate."
             )
 
 
-def _snapshot(runtime: Runtime) -> Snapshot:
+def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
     arena, optimizer = runtime.training_arena, runtime.description.optimizer
     users: dict[str, list[Layer]] = {}
     network = arena.plan.routes["predict"].network
     for node in (network.unfused or network).nodes.values():
         for request in node.contract.weights.values():
             users.setdefault(request.tensor.name, []).append(node.layer)
+    values = arena.target if loading else arena.source
     return Snapshot(
         sections=(),
-        weights={weight.name: arena.logical(weight) for weight in arena.plan.weights},
+        weights={weight.name: values(weight) for weight in arena.plan.weights},
         optimizer=runtime.app.name_of(type(optimizer)).rpartition(":")[2] if optimizer else None,
         optimizer_state={
             entry: {key: arena.logical(state) for key, state in states.items()}

@@ -53,7 +53,8 @@ class Snapshot:
     of the optimizer whose type is `optimizer`, and under other names the core's own sums and
     counts of updates. `sections` is empty when the format is reading.
     `users` has, for each weight, the layers that use it: one, unless it is shared. Read and write
-    the values through `array_pieces`.
+    the values through `array_pieces`: a weight that is held as bfloat16, or swapped, may be a
+    stand-in with only an array's shape, dtype and sizes.
     """
 
     sections: Sequence[Section]

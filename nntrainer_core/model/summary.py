@@ -3,6 +3,7 @@
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.graph import size_text
 from nntrainer_core.manager import Plan
+from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.model.wording import counted, table
 from nntrainer_core.tensor import TensorKind as Kind
 
@@ -27,6 +28,7 @@ def plan_summary(plan: Plan) -> list[str]:
         f"batch {plan.batch_size}, {counted(plan.threads, 'thread')}",
         f"Arena: {size_text(plan.arena_bytes)} (lower bound {size_text(plan.lower_bound_bytes)}, "
         f"unshared {size_text(plan.unshared_bytes)})",
+        *_bfloat16(plan),
         *_budget(plan),
     ]
 
@@ -34,6 +36,15 @@ def plan_summary(plan: Plan) -> list[str]:
 def plan_tables(plan: Plan, app: AppContext) -> list[str]:
     """The lines of a table by layer and one by kind of tensor, each with an empty line after it."""
     return [*_by_layer(plan, app), "", *_by_kind(plan), ""]
+
+
+def _bfloat16(plan: Plan) -> list[str]:
+    if not {*plan.description.settings.bfloat16} - {"none"}:
+        return []
+    steps = plan.routes["train"].plain_steps if plan.training else ()
+    values = sum(step.operation in ("narrow", "round") for step in steps)
+    weights = sum(map(is_narrow, plan.weights))
+    return [f"As bfloat16: {counted(values, 'saved value')}, {counted(weights, 'frozen weight')}"]
 
 
 def _budget(plan: Plan) -> list[str]:

@@ -27,7 +27,7 @@ class Weights(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         with self._runtime.entered():
-            held = self._runtime.arena.logical(self._find(name))
+            held = self._runtime.arena.source(self._find(name))
             copy_in_pieces(held, values := np.empty(held.shape, held.dtype))
         values.flags.writeable = False
         return values
@@ -45,7 +45,7 @@ class Weights(Mapping[str, Array]):
                 raise Error(
                     f"cannot set '{name}': found {array.shape}, but it needs {weight.shape}"
                 )
-            copy_in_pieces(array.reshape(weight.shape), self._runtime.arena.logical(weight))
+            copy_in_pieces(array.reshape(weight.shape), self._runtime.arena.target(weight))
 
     def __iter__(self) -> Iterator[str]:
         with self._runtime.entered():

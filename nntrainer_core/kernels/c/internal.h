@@ -16,6 +16,9 @@
     X(combine, nnk_elementwise)                     \
     X(sum_squares, nnk_elementwise)                 \
     X(extent, nnk_extent)                           \
+    X(bfloat16_narrow, nnk_bfloat16)                \
+    X(bfloat16_widen, nnk_bfloat16)                 \
+    X(bfloat16_round, nnk_bfloat16)                 \
     X(normalize_range, nnk_elementwise)             \
     X(standardize, nnk_rows)                        \
     X(column_sums, nnk_rows)                        \

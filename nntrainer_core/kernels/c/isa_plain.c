@@ -6,6 +6,7 @@
 
 #include "plain/arrays.h"
 #include "plain/extent.h"
+#include "plain/bfloat16.h"
 #include "plain/strided.h"
 #include "plain/unary.h"
 #include "plain/images.h"

@@ -46,6 +46,13 @@ struct nnk_extent {
     int largest;
 };
 
+/* x and out are float and uint16_t to narrow, the reverse to widen, and both float to round. */
+struct nnk_bfloat16 {
+    size_t threads, count;
+    const void *x;
+    void *out;
+};
+
 /* Deals the start of record indices[i] out to row i of each of `outs`, part_bytes (at least 1) to
  * each. If it widens, each unsigned byte becomes a float, times scale. */
 struct nnk_records {

@@ -9,7 +9,7 @@ from nntrainer_core.manager.schedule import PHASES, Role, Schedule, Step, number
 from nntrainer_core.planner import lower_bound_bytes
 from nntrainer_core.tensor import Tensor, TensorKind
 
-_SAMPLE_BY_SAMPLE = ("transpose", "sum", "zero", "average")
+_SAMPLE_BY_SAMPLE = ("transpose", "sum", "zero", "average", "narrow", "widen", "round")
 
 
 @dataclass
@@ -57,10 +57,16 @@ def find_stretches(steps: Sequence[Step], network: Network, *, frozen_only: bool
             and not (frozen_only and final.has_backward)
         )
 
+    # A weight is widened wherever the step that reads it runs, so in each of its micro-batches.
+    split = [splits(step) for step in steps]
+    for index in reversed(range(len(steps))):
+        if steps[index].operation == "widen" and not steps[index].tensors[0].per_sample:
+            split[index] = split[index + 1]
+
     stretches = [Stretch()]
-    for step in steps:
+    for step, is_split in zip(steps, split, strict=True):
         last = stretches[-1]
-        if splits(step):
+        if is_split:
             if not (last.split and last.can_pass_the_waiting(step)):
                 stretches.append(Stretch())
             stretches[-1].add(step, waits=False)

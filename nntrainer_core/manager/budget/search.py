@@ -17,6 +17,8 @@ from nntrainer_core.manager.budget.micro_batches import find_stretches, in_micro
 from nntrainer_core.manager.budget.refusal import refusal
 from nntrainer_core.manager.budget.rewriting import overlapped, steps_of
 from nntrainer_core.manager.budget.values import Values, prepared
+from nntrainer_core.manager.indirect import is_narrow
+from nntrainer_core.manager.narrowing import rounding_late
 from nntrainer_core.manager.parts import gradients_in_parts, updates_in_chunks
 from nntrainer_core.manager.plan import Plan
 from nntrainer_core.manager.route import Route, lay_out
@@ -45,18 +47,19 @@ def within_budget(plan: Plan, lean: Callable[[], Plan], planner: Planner) -> Pla
         return _Search(lean() if "lean" in planner.exercises else plan, plan, planner).exercised()
     if budget is None or (budget.size_bytes and plan.arena_bytes <= budget.size_bytes):
         return plan
-    searches = [_Search(plan, plan, planner)]
+    forms = [_forms(plan)]
     if (leaner := lean()).unshared_bytes < plan.unshared_bytes:
-        searches.append(_Search(leaner, plan, planner))
+        forms.append(_forms(leaner))
+    searches = [[_Search(form, plan, planner) for form in each] for each in forms]
 
     def fastest(budget_bytes: int) -> Plan | None:
-        found = (search.fastest(budget_bytes) for search in searches)
-        priced = [(each[0] * _LEAN_PRICE**i, each[1]) for i, each in enumerate(found) if each]
+        found = ((i, s.fastest(budget_bytes)) for i, each in enumerate(searches) for s in each)
+        priced = [(each[0] * _LEAN_PRICE**i, each[1]) for i, each in found if each]
         return min(priced, key=lambda each: each[0], default=(0, None))[1]
 
     # The smallest budget is settled first, so that the one that a refusal names is exact.
     smallest = plan
-    for small in searches[-1].ever_smaller():
+    for small in (each for search in searches[-1] for each in search.ever_smaller()):
         smallest = min(smallest, small, key=lambda each: each.arena_bytes)
         if budget.size_bytes and smallest.arena_bytes <= budget.size_bytes:
             return fastest(budget.size_bytes) or smallest
@@ -65,6 +68,15 @@ def within_budget(plan: Plan, lean: Callable[[], Plan], planner: Planner) -> Pla
     if budget.size_bytes and smallest.arena_bytes > budget.size_bytes:
         raise refusal(smallest, budget.size_bytes)
     return smallest
+
+
+def _forms(plan: Plan) -> list[Plan]:
+    """Plans that give the same bits, and from which a search may start."""
+    route = plan.routes.get("train")
+    if route is None or not any(step.operation == "narrow" for step in route.plain_steps):
+        return [plan]
+    late = replace(route, plain_steps=rounding_late(route.plain_steps))
+    return [replace(plan, routes={**plan.routes, "train": late}), plan]
 
 
 @dataclass(frozen=True)
@@ -283,7 +295,7 @@ def _swappable(plan: Plan, however_small: bool) -> list[Tensor]:
     tensors = (
         tensor
         for tensor in plan.persistent_offsets
-        if tensor.kind in kinds and tensor.dtype.kind == "f"
+        if tensor.kind in kinds and (tensor.dtype.kind == "f" or is_narrow(tensor))
     )
     large = (t for t in tensors if however_small or t.size_bytes >= _FEWEST_SWAPPED_BYTES)
     return sorted(large, key=rank)

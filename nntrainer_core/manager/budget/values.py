@@ -11,6 +11,8 @@ from nntrainer_core.manager.lifetimes import same_bytes
 from nntrainer_core.manager.schedule import PHASES, Step, numbered
 from nntrainer_core.tensor import Tensor, TensorKind
 
+_REPEATABLE = ("forward", "narrow", "widen", "round")
+
 
 @dataclass(frozen=True, slots=True)
 class Action:
@@ -125,7 +127,7 @@ class Values:
         maker = {value: action for action in self.actions for value in action.makes}
         remakers: dict[int, Action] = {}
         for step, action in zip(steps, self.actions, strict=True):
-            if step.operation != "forward" and not _transposes_a_value(step):
+            if step.operation not in _REPEATABLE and not _transposes_a_value(step):
                 continue
             states = [self.number_of[tensor] for tensor in numbered(step.writes, "state")]
             if {*action.changes} != {*states}:

@@ -25,6 +25,9 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, weights: bool) -> No
         "--memory-budget", metavar="SIZE", help="the most that the arena may take: 64MiB, or min"
     )
     parser.add_argument("--swap-dir", metavar="DIR", type=path, help="let the budget swap to DIR")
+    parser.add_argument(
+        "--bfloat16", metavar="WHAT", help="store in 16 bits: activations,frozen_weights, or none"
+    )
     if weights:
         parser.add_argument("--weights", metavar="FILE", type=path, help="load weights from FILE")
         add_matching_arguments(parser)

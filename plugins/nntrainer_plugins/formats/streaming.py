@@ -19,6 +19,8 @@ def read_exactly(file: BinaryIO, size_bytes: int) -> bytes:
 
 def read_into(file: BinaryIO, array: nn.Array) -> None:
     """Fill an array of any strides with the file's next values, in row-major order."""
+    if nn.leave_in_file(array, file):
+        return
     stored = array.dtype.newbyteorder("<")
     for part in nn.array_pieces(array):
         part[...] = np.frombuffer(read_exactly(file, part.nbytes), stored).reshape(part.shape)

@@ -8,6 +8,7 @@
 #include "elementwise.h"
 #include "reductions.h"
 #include "extent.h"
+#include "bfloat16.h"
 #include "strided.h"
 #include "transpose.h"
 #include "unary.h"
