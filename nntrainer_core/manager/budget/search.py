@@ -57,7 +57,7 @@ def within_budget(plan: Plan, lean: Callable[[], Plan], planner: Planner) -> Pla
         priced = [(each[0] * _LEAN_PRICE**i, each[1]) for i, each in found if each]
         return min(priced, key=lambda each: each[0], default=(0, None))[1]
 
-    roomy = budget.size_bytes and searches[-1].is_roomy(budget.size_bytes)
+    roomy = budget.size_bytes and searches[-1][0].is_roomy(budget.size_bytes)
     if roomy and (found := fastest(budget.size_bytes or 0)):
         return found
 

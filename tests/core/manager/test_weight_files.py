@@ -19,9 +19,9 @@ FROZEN = "conv/filter", "body/weight", "neck/weight"
 def network(swap_dir=None, **keywords):
     layers = [
         source("16:4:4"),
-        nn.layer("conv2d", name="conv", filters=37, kernel_size=3, trainable=False, flatten=True),
-        dense(500, name="body", activation="tanh", trainable=False),
-        dense(40, name="tuned", activation="tanh"),
+        nn.layer("conv2d", name="conv", filters=61, kernel_size=3, trainable=False, flatten=True),
+        dense(200, name="body", activation="tanh", trainable=False),
+        dense(48, name="tuned", activation="tanh"),
         dense(200, name="neck", trainable=False),
     ]
     budget = (
@@ -186,8 +186,8 @@ def test_a_full_disk_leaves_the_weight_where_it_was(path, monkeypatch):
 
     model, plain = loaded(path)
     monkeypatch.setattr(os, "posix_fallocate", full)
-    with pytest.raises(nn.Error, match="swap file.*No space left"):
-        model.weights["neck/weight"] = np.zeros((40, 200))
+    with pytest.raises(nn.Error, match=r"swap file.*No space left"):
+        model.weights["neck/weight"] = np.zeros((48, 200))
     assert step(model) == step(plain)
 
 
