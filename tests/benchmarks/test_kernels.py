@@ -157,3 +157,12 @@ def test_streaming(benchmark, name):
         "random_normal": (1, x, 1.0, 0),
     }[name]
     measure(benchmark, "GB/s", passes * x.nbytes, getattr(kernels, name), *arguments)
+
+
+@pytest.mark.parametrize("name", ["narrow", "widen", "round"])
+def test_bfloat16(benchmark, name):
+    x = normal(64, 32, 32, 64)
+    bits = np.zeros(x.shape, np.uint16)
+    source, result = {"narrow": (x, bits), "widen": (bits, x), "round": (x, x)}[name]
+    function = getattr(kernels, f"bfloat16_{name}")
+    measure(benchmark, "GB/s", source.nbytes + result.nbytes, function, source, result)
