@@ -24,8 +24,9 @@ def graph_passes() -> list[nn.Pass]:
     ]
 
 
-@nn.hookimpl
-def fusions(network: nn.Network) -> list[nn.Fusion]:
+# Under its own name, the module `fusions` would replace it as soon as that is imported.
+@nn.hookimpl(specname="fusions")
+def offer_fusions(network: nn.Network) -> list[nn.Fusion]:
     if not _uses(network.graph, ["activation", "batch_normalization", "convolution"]):
         return []
     from nntrainer_plugins.passes.fusions import find_fusions
