@@ -18,7 +18,8 @@ import pytest
 
 import nntrainer_core as nn
 from nntrainer_core.manager import contexts, parts
-from nntrainer_core.manager.budget import eviction, micro_batches, search, values
+from nntrainer_core.manager.budget import micro_batches, search
+from nntrainer_core.manager.schedule import numbered
 from nntrainer_core.model.compiling import compile_plan
 from tests.oracle import trial
 from tests.oracle.generator import generate
@@ -76,8 +77,9 @@ def forcing(exercises):
 def drawn(seed):
     """A recipe, and its records with nothing shared."""
     recipes = map(generate, count(seed, 10**5))
-    # The default run has no time for large graphs.
     recipe = next(r for r in recipes if len(r.nodes) <= 12 or seed >= DEFAULT_GRAPHS)
+    if seed < DEFAULT_GRAPHS:  # the default run has no time for large graphs or long lives
+        recipe = replace(recipe, calls=recipe.calls[:3])
     recipe = replace(recipe, settings=recipe.settings | TRAINING[seed % len(TRAINING)])
     return recipe, trial.play(recipe, poison=False, planner="unshared")
 
@@ -194,11 +196,12 @@ def test_every_rewrite_occurs_and_meets_every_way_of_training():
     by_search = Counter(name for seed in SEARCHED_SEEDS for name in searched(seed))
     for rewrite in ("recomputed", "micro-batched", "swapped"):
         assert by_force[rewrite] >= len(SEEDS) / 3, by_force
-        assert by_search[rewrite] >= len(SEARCHED_SEEDS) / 10, by_search
         for way in ("accumulating", "dynamic", "clipped", "shared", "with states"):
             assert by_force[f"{rewrite}, {way}"], by_force
     assert by_force["in parts"] >= len(SEEDS) / 10
-    assert by_search["swapped weights"] >= len(SEARCHED_SEEDS) / 10
+    # A search has little use for micro-batches in graphs this small; see test_promise.py for them.
+    for rewrite in ("recomputed", "swapped", "swapped weights"):
+        assert by_search[rewrite] >= len(SEARCHED_SEEDS) / 10, by_search
     assert by_force["a state made again"]
 
 
@@ -215,22 +218,21 @@ def edit_rewritten(monkeypatch, edit):
 
 
 def a_recomputation_after_the_update(monkeypatch):
-    """A layer's output is dropped again and again, and no update ever forbids that."""
-    remakers, evict_all = values.Values._remakers, eviction._Evictor.evict_all
-    advance = eviction._Evictor.advance
+    """A gradient waits for the end, where its input is made again from weights that have moved."""
 
-    def timeless(self, steps):
-        found = remakers(self, steps)
-        changed = {id(each): replace(each, expires=float("inf")) for each in found.values()}
-        return {value: changed[id(each)] for value, each in found.items()}
+    def edit(steps):
+        weighted = (s for s in steps if s.again and numbered(s.reads, "weight"))
+        makers = {step.writes["output", 0]: step for step in weighted}
+        for step in (each for each in steps if each.operation == "gradient"):
+            source, results = step.reads.get(("input", 0)), {*step.writes.values()}
+            maker = source and makers.get(source.base)
+            readers = [s for s in steps if results.intersection(s.reads.values())]
+            if maker and all(s.operation in ("decay", "update") for s in readers):
+                moved = {id(each) for each in (step, *readers)}
+                return [*(s for s in steps if id(s) not in moved), maker, step, *readers]
+        return steps
 
-    def dropping(self):
-        advance(self)
-        if self._values.actions[self._now - 1].steps[0].operation == "update":
-            evict_all(self, by_swapping=False)
-
-    monkeypatch.setattr(values.Values, "_remakers", timeless)
-    monkeypatch.setattr(eviction._Evictor, "advance", dropping)
+    edit_rewritten(monkeypatch, edit)
 
 
 def statistics_committed_from_a_second_forward(monkeypatch):
@@ -308,7 +310,8 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_caught(fault, monkeypatch):
-    seeds = [seed for seed in range(DEFAULT_GRAPHS) if drawn(seed)]  # drawn without the fault
+    # It takes a larger graph to have one trained layer feed another.
+    first = DEFAULT_GRAPHS * (fault is a_recomputation_after_the_update)
     fault(monkeypatch)
     with pytest.raises((PlannerMismatchError, ReferenceMismatchError)):
-        [check_forced(seed, FAULTS[fault]) for seed in seeds]
+        [check_forced(seed, FAULTS[fault]) for seed in range(first, first + 30)]
