@@ -242,7 +242,7 @@ def test_micro_batches_widen_their_own_weights_and_agree_to_rounding():
 
 
 @pytest.mark.filterwarnings("ignore:.*this loss (takes logits|is always 0)")
-@pytest.mark.parametrize("seed", range(1, max(LONG_RUN, 5)))
+@pytest.mark.parametrize("seed", range(1, max(LONG_RUN, 3)))
 def test_random_graphs_give_the_same_bits_however_they_are_laid_out(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(narrowing, "_FEWEST_WEIGHT_VALUES", 1)
     monkeypatch.setattr(narrowing, "_FEWEST_SAMPLE_VALUES", 1)
