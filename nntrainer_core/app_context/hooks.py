@@ -81,7 +81,8 @@ class HookManager(pluggy.PluginManager):
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
         marked = super().parse_hookimpl_opts(plugin, name)
-        return {} if marked is None and name in vars(Hooks) and name[0] != "_" else marked
+        named = name in vars(Hooks) and name[0] != "_" and callable(getattr(plugin, name))
+        return {} if marked is None and named else marked
 
 
 def listeners(installed: pluggy.PluginManager, callbacks: Iterable[object]) -> pluggy.HookRelay:

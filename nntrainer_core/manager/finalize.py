@@ -1,7 +1,7 @@
 """Ask each layer, in order, for its shapes, tensors and declarations, and check them."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from nntrainer_core.context import (
@@ -76,7 +76,7 @@ class Network:
 
 
 def finalize(
-    graph: Graph, *, batch_size: int, training: bool, threads: int, lean: bool = False
+    graph: Graph, *, batch_size: int, training: bool, threads: int, lean: Collection[str] = ()
 ) -> Network:
     network = Network(graph, {})
     losses = [node.name for node in graph.nodes if node.is_loss]
@@ -99,7 +99,7 @@ def finalize(
                 needs_derivative=any(needs),
                 outputs_used=outputs_used,
                 threads=threads,
-                lean=lean,
+                lean=node.name in lean,
             )
             layer = copy.copy(node.layer)
             with calling(layer, "finalize"):

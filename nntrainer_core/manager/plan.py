@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -225,7 +225,7 @@ def make_plan(
     threads: int,
     find_fusions: FindFusions,
     *,
-    lean: bool = False,
+    lean: Collection[str] = (),
 ) -> Plan:
     """Plan for inference, and for training too if there is a way to learn."""
     settings = description.settings

@@ -35,7 +35,7 @@ def compile_plan(description: Description, app: AppContext) -> Plan:
         return planned()
     from nntrainer_core.manager.budget import within_budget
 
-    return within_budget(planned(), partial(planned, lean=True), planner)
+    return within_budget(planned(), lambda nodes: planned(lean=nodes), planner)
 
 
 def choose_scheduler(description: Description, app: AppContext) -> Scheduler | None:

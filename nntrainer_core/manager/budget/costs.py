@@ -7,10 +7,11 @@ They were measured on a Zen 3 core with AVX2, with the swap file in the page cac
 from dataclasses import dataclass
 
 from nntrainer_core.manager.finalize import Network
-from nntrainer_core.manager.schedule import TRANSFERS, Step
+from nntrainer_core.manager.schedule import PHASES, TRANSFERS, Step
 
 _FLOPS_PER_THREAD = 80e9
 _BYTES_PER_THREAD = 15e9
+_LEAN = 1.35  # times as long, for a kernel with less scratch
 _STEP_SECONDS = 3e-6
 
 _READ_BYTES_PER_SECOND = 7e9
@@ -31,8 +32,11 @@ def write_seconds(size_bytes: int) -> float:
 
 @dataclass(frozen=True)
 class Costs:
+    """`roomy` is the network in which no layer was asked for less scratch."""
+
     network: Network
     threads: int
+    roomy: Network
 
     def seconds(self, step: Step) -> float:
         size_bytes = sum(tensor.size_bytes for tensor in step.tensors)
@@ -42,4 +46,9 @@ class Costs:
         if scratch := step.writes.get(("scratch", 0)):
             size_bytes -= scratch.size_bytes
         work = size_bytes / _BYTES_PER_THREAD + self.network.flops(step) / _FLOPS_PER_THREAD
+        if scratch and step.operation in PHASES:
+            own, full = (
+                n.nodes[step.node].contract.scratch_bytes for n in (self.network, self.roomy)
+            )
+            work *= _LEAN if own != full else 1
         return _STEP_SECONDS + work / self.threads

@@ -6,7 +6,7 @@ choice the evictor settles the rest. Its limits count work and not time, so it a
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, count
 from typing import NamedTuple
@@ -14,11 +14,9 @@ from typing import NamedTuple
 from nntrainer_core.manager.budget.costs import Costs
 from nntrainer_core.manager.budget.eviction import Walk, walk_evicting_all, walk_within
 from nntrainer_core.manager.budget.micro_batches import find_stretches, in_micro_batches
-from nntrainer_core.manager.budget.refusal import refusal
 from nntrainer_core.manager.budget.rewriting import overlapped, steps_of
 from nntrainer_core.manager.budget.values import Values, prepared
 from nntrainer_core.manager.indirect import is_narrow
-from nntrainer_core.manager.narrowing import rounding_late
 from nntrainer_core.manager.parts import gradients_in_parts, updates_in_chunks
 from nntrainer_core.manager.plan import Plan
 from nntrainer_core.manager.route import Route, lay_out
@@ -31,56 +29,13 @@ _MOST_STEPS = 12_000  # that micro-batches may make of a schedule
 _MOST_WORK = 60_000  # in steps walked, after which a search makes do with what it has
 _MOST_LAYOUTS = 12
 _SWAP_LEVELS = 8
-_LEAN_PRICE = 1.05  # for the time that kernels lose with less scratch
+_CROWDED = 0.75
 _PRECISION = 0.01  # of the smallest limit
 
 
 class _Cut(NamedTuple):
     samples: int
     frozen_only: bool
-
-
-def within_budget(plan: Plan, lean: Callable[[], Plan], planner: Planner) -> Plan:
-    """`plan`, rewritten to fit its budget. `lean` plans it with the least scratch."""
-    budget = plan.description.settings.memory_budget
-    if {"lean", "recompute", "micro_batch", "swap"} & {*planner.exercises}:
-        return _Search(lean() if "lean" in planner.exercises else plan, plan, planner).exercised()
-    if budget is None or (budget.size_bytes and plan.arena_bytes <= budget.size_bytes):
-        return plan
-    forms = [_forms(plan)]
-    if (leaner := lean()).unshared_bytes < plan.unshared_bytes:
-        forms.append(_forms(leaner))
-    searches = [[_Search(form, plan, planner) for form in each] for each in forms]
-
-    def fastest(budget_bytes: int) -> Plan | None:
-        found = ((i, s.fastest(budget_bytes)) for i, each in enumerate(searches) for s in each)
-        priced = [(each[0] * _LEAN_PRICE**i, each[1]) for i, each in found if each]
-        return min(priced, key=lambda each: each[0], default=(0, None))[1]
-
-    roomy = budget.size_bytes and searches[-1][0].is_roomy(budget.size_bytes)
-    if roomy and (found := fastest(budget.size_bytes or 0)):
-        return found
-
-    # Near the smallest budget that is settled first, so that the one that a refusal names is exact.
-    smallest = plan
-    for small in (each for search in searches[-1] for each in search.ever_smaller()):
-        smallest = min(smallest, small, key=lambda each: each.arena_bytes)
-        if budget.size_bytes and smallest.arena_bytes <= budget.size_bytes:
-            return fastest(budget.size_bytes) or smallest
-    if smallest is not plan:
-        smallest = fastest(smallest.arena_bytes) or smallest
-    if budget.size_bytes and smallest.arena_bytes > budget.size_bytes:
-        raise refusal(smallest, budget.size_bytes)
-    return smallest
-
-
-def _forms(plan: Plan) -> list[Plan]:
-    """Plans that give the same bits, and from which a search may start."""
-    route = plan.routes.get("train")
-    if route is None or not any(step.operation == "narrow" for step in route.plain_steps):
-        return [plan]
-    late = replace(route, plain_steps=rounding_late(route.plain_steps))
-    return [replace(plan, routes={**plan.routes, "train": late}), plan]
 
 
 @dataclass(frozen=True)
@@ -92,14 +47,19 @@ class _Choice:
     cut: _Cut | None
 
 
-class _Search:
+class Search:
+    """`plan` is the one to rewrite, and `unlimited` the one that no budget has touched."""
+
     def __init__(self, plan: Plan, unlimited: Plan, planner: Planner) -> None:
         self._plan, self._unlimited, self._planner = plan, unlimited, planner
         self._settings = plan.description.settings
         self._swap = self._settings.swap_dir is not None
         self._swappable = _swappable(plan, "swap" in planner.exercises) if self._swap else []
         self._saved_bytes = [0, *accumulate(tensor.size_bytes for tensor in self._swappable)]
-        self._costs = {mode: Costs(r.network, plan.threads) for mode, r in plan.routes.items()}
+        self._costs = {
+            mode: Costs(route.network, plan.threads, unlimited.routes[mode].network)
+            for mode, route in plan.routes.items()
+        }
         self._prepared = {
             mode: prepared(route.plain_steps, aliasing=planner.allows_aliasing)
             for mode, route in plan.routes.items()
@@ -127,6 +87,16 @@ class _Search:
         half_bytes = (budget_bytes - self._resident_bytes(level)) // 2
         choice = _Choice(self._modes()[0], level, None)
         return self._planner.allows_aliasing and self._walk(choice, half_bytes) is not None
+
+    def crowded_nodes(self, budget_bytes: int) -> set[str]:
+        """Those with a step that takes most of the room by itself, however the batch is cut."""
+        level, mode = len(self._swappable), self._modes()[0]
+        *_, finest = self._extreme_cuts(mode)
+        values = self._values_of(_Choice(mode, level, finest))
+        most_bytes = _CROWDED * (budget_bytes - self._resident_bytes(level))
+        return {
+            each.steps[-1].node for each in values.actions if values.least_bytes(each) > most_bytes
+        }
 
     def ever_smaller(self) -> Iterator[Plan]:
         """The smallest plans for a few cuts of the batch, those that are quick to find first."""
@@ -225,13 +195,14 @@ class _Search:
 
     def _finished(self, level: int, routes: dict[Mode, Route]) -> Plan:
         main = self._modes()[0]
-        costs, plain = self._costs[main], self._unlimited.routes[main]
+        plain = self._unlimited.routes[main]
+        plain_seconds = _seconds(plain, Costs(plain.network, self._plan.threads, plain.network))
         return replace(
             self._plan,
             routes={mode: routes[mode] for mode in self._plan.routes},
             swapped=tuple(self._swappable[:level]),
             unlimited=self._unlimited,
-            expected_slowdown=max(1.0, _seconds(routes[main], costs) / _seconds(plain, costs)),
+            expected_slowdown=max(1.0, _seconds(routes[main], self._costs[main]) / plain_seconds),
         )
 
     def _values_of(self, choice: _Choice) -> Values:
