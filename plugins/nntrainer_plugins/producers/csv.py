@@ -35,6 +35,7 @@ class _Layout:
     inputs: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     categories: dict[str, list[str]] = field(default_factory=dict)
+    decimal_comma: bool = False
 
     def __post_init__(self) -> None:
         for names in (self.columns, self.inputs, self.labels, *self.categories.values()):
@@ -47,7 +48,7 @@ class Csv(nn.Producer):
 
     The input columns fill the model's inputs in order, and so do the label columns. One column
     can give the class, as a number or a word. The file is parsed once, into a temporary file (in
-    TMPDIR). What is not given is as it was in training.
+    TMPDIR). Columns that are not given are those of the training set.
     """
 
     path: Path = nn.prop(help="The file.")
@@ -94,7 +95,8 @@ class Csv(nn.Producer):
         with about_file(self.path, "path"), open_regular(self.path) as file:
             delimiter = DELIMITERS[self.delimiter] if self.delimiter else None
             wanted = self.inputs or trained.inputs
-            table = Table(file, self.encoding, delimiter, self.header, wanted)
+            words = {word for values in trained.categories.values() for word in values}
+            table = Table(file, self.encoding, delimiter, self.header, wanted, words)
             self._load(table, trained, open_spool(self._files))
 
     def length(self) -> int:
@@ -132,7 +134,11 @@ class Csv(nn.Producer):
         classes = labels[:1] if labels and self._has_classes(table, labels[0]) else []
         chosen = inputs + labels
         cells = Cells(table, chosen, {*categories, *classes})
-        self._records = self._spool(table, cells, chosen, len(classes), spool)
+        # A point groups digits only where the comma is the decimal mark, and semicolons go with it.
+        groups = table.delimiter == ";" or (trained.decimal_comma and table.delimiter != ",")
+        given = MARKS[self.decimal] if self.decimal else None
+        mark = given or decimal_mark(cells.with_marks(), points_may_group=groups)
+        self._records = self._spool(cells, mark, chosen, len(classes), spool)
 
         self._numbers: dict[int, nn.Array] = {}
         for i, words in cells.words.items():
@@ -149,6 +155,7 @@ class Csv(nn.Producer):
             [names[i] for i in inputs],
             [names[i] for i in labels],
             {names[i]: values for i, values in known.items()},
+            mark == ",",
         )
         ctx.remember(notes={"csv": asdict(layout)})
         if self.standardize:
@@ -194,11 +201,10 @@ class Csv(nn.Producer):
         return 2 * sum(map(looks_like_number, cells)) < len(cells)
 
     def _spool(
-        self, table: Table, cells: Cells, chosen: Sequence[int], classes: int, spool: BinaryIO
+        self, cells: Cells, mark: str, chosen: Sequence[int], classes: int, spool: BinaryIO
     ) -> Records:
         """Parse every row, so that a bad cell is refused before the first step."""
-        given = MARKS[self.decimal] if self.decimal else None
-        rows = cells.values(given or decimal_mark(cells.with_marks(), table.delimiter))
+        rows, sums = cells.values(mark), np.zeros(len(chosen))
         limits = [
             _limits(port, shape)
             for port, shape in zip(self._ctx.labels, self._label_shapes, strict=False)
@@ -217,9 +223,17 @@ class Csv(nn.Producer):
                         f"{'class number' if whole else 'value'} from {low} to {high}"
                     )
             append(spool, values.tobytes())
-            count += len(chunk)
+            count, last = count + len(chunk), chunk[-1]
+            sums += values.sum(0, np.float64)
         if not count:
             raise nn.Error("it has a header, but no samples below it")
+        numeric = [i not in cells.words for i in chosen]
+        if count > 3 and _is_total(np.array(last[1])[numeric], sums[numeric]):
+            warnings.warn(
+                f"{self.path}: row {last[0]} is the sum of the rows above it. If it is no sample, "
+                "remove it.",
+                stacklevel=1,
+            )
         return Records(spool, np.dtype(np.float32), len(chosen), count)
 
     def _category_numbers(self, known: Sequence[str], places: dict[str, str]) -> dict[str, int]:
@@ -246,6 +260,11 @@ def _names(table: Table, trained: _Layout) -> list[str]:
             f"{len(trained.columns)} of the training set, or its {len(trained.inputs)} inputs"
         )
     return table.columns
+
+
+def _is_total(row: nn.Array, sums: nn.Array) -> bool:
+    """`sums` include the row. One column alone might match by chance."""
+    return np.count_nonzero(row) > 1 and np.allclose(2 * row, sums, rtol=1e-4, atol=0)
 
 
 def _label_shapes(

@@ -36,6 +36,8 @@ def find_columns(columns: Sequence[str], names: Sequence[str], key: str) -> list
     for name in names:
         first, _, last = name.partition(":")
         if folded(name) not in loose and {folded(first), folded(last)} <= loose.keys() - {""}:
+            if find(first) > find(last):
+                raise nn.Error(f"{name!r} (for {key}) runs backwards: {last!r} comes first")
             indexes += range(find(first), find(last) + 1)
         else:
             indexes.append(find(name))

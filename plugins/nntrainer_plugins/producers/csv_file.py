@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import BinaryIO
 
@@ -26,7 +26,7 @@ class Table:
     """The rows of a file, less empty ones and whatever lies above the header.
 
     `columns` are the header's names, or without a header the numbers from 1. `wanted` are names
-    that a header is expected to have.
+    that a header is expected to have, and `words` folded cells that samples are known to have.
     """
 
     def __init__(
@@ -36,6 +36,7 @@ class Table:
         delimiter: str | None,
         header: bool | None,
         wanted: Sequence[str],
+        words: Collection[str],
     ) -> None:
         self._text = io.TextIOWrapper(file, encoding, newline="")
         self._encoding = encoding
@@ -51,7 +52,7 @@ class Table:
         at = _named_row(head, wanted) if header is not False else None
         if at is None:
             at = _first_full_row(head, width)
-            header = _is_header(head[at:]) if header is None else header
+            header = _is_header(head[at:], words) if header is None else header
         else:
             header = True
         number, cells = head[at]
@@ -106,16 +107,17 @@ class Table:
         return head
 
     def _merit(self, delimiter: str) -> tuple[bool, float, int]:
-        """The right one splits most rows, and leaves the largest share of cells that are numbers.
+        """The right one splits most rows, and leaves the most characters of a row in numbers.
 
-        A file of one column counts as split by commas.
+        Counting cells would favour the comma that cuts a number in two. A file of one column
+        counts as split by commas.
         """
         head = self._head(delimiter)
         split = [cells for _, cells in head if len(cells) > 1]
         if 2 * len(split) < len(head) or not split:
             return False, 0, delimiter == ","
-        cells = [cell for row in split[-20:] for cell in row[:50] if cell]
-        return True, sum(map(looks_like_number, cells)) / max(len(cells), 1), len(split)
+        numbers = [cell for row in split[-20:] for cell in row[:50] if looks_like_number(cell)]
+        return True, sum(map(len, numbers)) / len(split[-20:]), len(split)
 
 
 class _Unparsable(nn.Error):
@@ -147,11 +149,11 @@ def _first_full_row(head: Sequence[Row], width: int) -> int:
     return 0
 
 
-def _is_header(rows: Sequence[Row]) -> bool:
+def _is_header(rows: Sequence[Row], words: Collection[str]) -> bool:
     number, cells = rows[0]
     numbers = [cell for cell in cells if looks_like_number(cell)]
     if not numbers:
-        return True
+        return not any(folded(cell) in words for cell in cells)
     below = rows[1][1] if len(rows) > 1 else []
     words_over_numbers = any(
         cell and not looks_like_number(cell) and looks_like_number(under)

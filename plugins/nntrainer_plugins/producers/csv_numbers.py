@@ -47,15 +47,14 @@ def looks_like_number(cell: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in _PATTERNS.values())
 
 
-def decimal_mark(cells: Iterable[tuple[str, str]], delimiter: str) -> str:
+def decimal_mark(cells: Iterable[tuple[str, str]], *, points_may_group: bool) -> str:
     """The mark of the first number that can be read only one way. Cells come with their places."""
     doubt = None
     for place, cell in cells:
         readings = [mark for mark in ".," if parse_number(cell, mark) is not None]
         if len(readings) == 1:
             return readings[0]
-        # A point groups digits only where the comma is the decimal mark, and semicolons go with it.
-        if readings and not doubt and ("," in cell or delimiter == ";"):
+        if readings and not doubt and ("," in cell or points_may_group):
             doubt = f"{place}: {cell.strip()!r}"
     if doubt:
         raise nn.Error(

@@ -16,6 +16,8 @@ except ImportError:
     raise nn.Error("images need Pillow: pip install 'nntrainer-core[images]'") from None
 
 MAX_PIXELS = 64_000_000
+# Phones take photos of 200 million. Only a progressive JPEG is held at its full size.
+MAX_JPEG_PIXELS = 256_000_000
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # The content picks among these, and no other decoder ever sees a file.
@@ -39,6 +41,11 @@ def read_image(path: Path, shape: tuple[int, int, int], *, crop: bool) -> nn.Arr
         image = _opened(file)
         # A JPEG can be decoded at a fraction of its size, time and memory. It may yet be turned.
         image.draft(None, (2 * max(height, width),) * 2)
+        # Once the tags are read, their bytes go: Pillow would write them anew after turning the
+        # image, which fails on the mistyped tags of some cameras.
+        image.getexif()
+        for key in ("exif", "Raw profile type exif"):
+            image.info.pop(key, None)
         ImageOps.exif_transpose(image, in_place=True)
         deep = image.mode.startswith("I")  # Pillow would clip 16-bit grey to 8 bits, not scale it
         image = image.convert("F") if deep else _in_mode(image, _MODES[channels])
@@ -57,9 +64,10 @@ def _opened(file: BinaryIO) -> Image.Image:
         raise nn.Error("it is not a JPEG, PNG or BMP image" if start else "it is empty")
     file.seek(0)
     image = _DECODERS[start](file)
-    if image.width * image.height > MAX_PIXELS:
+    shrinks = image.format == "JPEG" and not image.info.get("progressive")
+    if image.width * image.height > (limit := MAX_JPEG_PIXELS if shrinks else MAX_PIXELS):
         raise nn.Error(
-            f"it has {image.width:,} x {image.height:,} pixels, but the limit is {MAX_PIXELS:,}"
+            f"it has {image.width:,} x {image.height:,} pixels, but the limit is {limit:,}"
         )
     return image
 

@@ -94,3 +94,50 @@ def test_categories_feed_two_embeddings_and_keep_their_numbers(table, tmp_path):
             table("user,film\n70,jaws\n9,Heat")
         )
     np.testing.assert_array_equal(found, model.predict([np.array([2, 1]), np.array([1, 0])]))
+
+
+def pair_model():
+    layers = [nn.layer("fully_connected", input_shape=2, unit=2, activation="softmax")]
+    return nn.Model(layers, loss="cross", optimizer="sgd")
+
+
+@pytest.mark.parametrize(
+    ("header", "properties"),
+    [("", {"header": False, "categories": "1, 2"}), ("a,b,kind\n", {"categories": "a, b"})],
+)
+def test_a_first_row_of_known_words_is_a_sample(table, header, properties):
+    (model := pair_model()).fit(table(header + "red,big,yes\nblue,small,no\n", **properties))
+    found = model.predict(table("Red,big\nblue,small\n"))
+    np.testing.assert_array_equal(found, model.predict(np.array([[2, 1], [1, 2]])))
+
+
+def test_a_point_is_in_doubt_after_a_training_set_with_decimal_commas(table):
+    (model := pair_model()).fit(table("a\tb\tkind\n1.500\t2,5\tyes\n2\t3\tno\n"))
+    with pytest.raises(nn.Error, match="could have decimals or thousands"):
+        model.predict(table("a\tb\n1.500\t2\n"))
+    found = model.predict(table("a,b\n1.500,2\n"))
+    np.testing.assert_array_equal(found, model.predict(np.array([[1.5, 2]])))
+
+
+@pytest.mark.parametrize("name", ["", "Summe"])
+def test_a_row_of_sums_is_named_whatever_it_is_called(table, name):
+    (model := pair_model()).fit(table(CLEAN))
+    with pytest.warns(UserWarning, match="row 5 is the sum of the rows above"):
+        model.predict(table(f"who,a,b\nx,0.1,2\ny,0.2,7\nz,4,1\n{name},4.3,10\n"))
+
+
+def test_a_stretch_of_columns_that_runs_backwards_is_refused(table):
+    with pytest.raises(nn.Error, match=r"'b:a' .* runs backwards"):
+        pair_model().fit(table(CLEAN, inputs="b:a"))
+
+
+@pytest.mark.parametrize("delimiter", ";\t|")
+@pytest.mark.parametrize("order", ["size coat kind", "kind coat size", "coat size kind"])
+def test_one_column_with_decimal_commas_among_words(table, delimiter, order):
+    columns = {"size": ["20,5", "31,5"], "coat": ["long", "short"], "kind": ["cat", "dog"]}
+    rows = zip(*([name, *columns[name]] for name in order.split()), strict=True)
+    text = "\n".join(map(delimiter.join, rows))
+    given = {"inputs": "size, coat", "labels": "kind", "categories": "coat"}
+    (model := pair_model()).fit(table(text, **given))
+    found = model.predict(table(text))
+    np.testing.assert_array_equal(found, model.predict(np.array([[20.5, 1], [31.5, 2]])))

@@ -1,3 +1,4 @@
+import struct
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -44,6 +45,25 @@ def test_exif_turns_the_image(tmp_path, orientation, turns):
     (exif := Image.Exif())[0x0112] = orientation
     Image.fromarray(pixels).save(tmp_path / "a.jpg", exif=exif, quality=100)
     np.testing.assert_allclose(seen(tmp_path, "1:16:16")[0, 0], np.rot90(pixels, turns) / 255, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["x.jpg", "x.png"])
+@pytest.mark.parametrize("tag", [(282, 2, 3, b"72"), (296, 7, 4, b"inch")])
+def test_a_cameras_mistyped_tag_does_no_harm(tmp_path, name, tag):
+    tags = b"".join(struct.pack("<HHI4s", *each) for each in [(274, 3, 1, b"\6"), tag])
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    Image.fromarray(np.uint8([[255] * 8 + [0] * 8] * 8)).save(tmp_path / name, exif=exif)
+    assert seen(tmp_path / name, "1:2:2").round().ravel().tolist() == [1, 1, 0, 0]
+
+
+def test_a_phones_largest_photo_is_read_unless_it_must_be_held_whole(tmp_path, monkeypatch):
+    assert image_file.MAX_JPEG_PIXELS >= 16_320 * 12_240
+    monkeypatch.setattr(image_file, "MAX_PIXELS", 899)
+    Image.new("L", (30, 30), 255).save(path := tmp_path / "x.jpg")
+    assert seen(path, "1:2:2").min() == 1
+    Image.new("L", (30, 30)).save(path, progressive=True)
+    with pytest.raises(nn.Error, match="the limit is 899"):
+        seen(path, "1:2:2")
 
 
 def test_cropping_keeps_the_middle(tmp_path):
