@@ -1,5 +1,6 @@
 """A model's way to and from files, through the format that the suffix picks."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -104,6 +105,12 @@ def save(runtime: Runtime, path: Path) -> None:
     description, snapshot = runtime.description, Snapshot((), {}, None, {}, runtime.progress)
     if writer.holds_weights:
         _check_sound(runtime, path)
+        if lost := _left_out(runtime, writer):
+            warnings.warn(
+                f"{path} has no room for what the model learnt from its data ({', '.join(lost)}). "
+                "It gives the same answers only with an INI file that is saved from this model.",
+                stacklevel=1,
+            )
         snapshot = _snapshot(runtime)
         # A copy must not write over the run that it came from, nor bring a machine's limits along.
         settings, changes = description.settings, {"threads": None}
@@ -119,15 +126,30 @@ def save(runtime: Runtime, path: Path) -> None:
 def described_in(path: Path, app: AppContext) -> Sequence[Section]:
     """The file's description, which is empty if its format has none."""
     with _reading(path, app, "read_description") as reader:
-        describes = type(reader).read_description is not Format.read_description
-        return reader.read_description(path) if describes else ()
+        return reader.read_description(path) if _describes(reader) else ()
 
 
 def check_can_save(runtime: Runtime, path: Path) -> None:
-    if not format_for(path, runtime.app).holds_weights:
+    writer, scaling = format_for(path, runtime.app), runtime.description.settings.input_scaling
+    if not writer.holds_weights:
         raise Error(f"{path.name} would hold no weights. Save to a .safetensors file.")
+    if scaling and any(scaling.statistics) and "input_scaling" in _left_out(runtime, writer):
+        raise Error(
+            f"{path.name} would not hold the scaling of the inputs, without which its weights give "
+            "wrong answers. Save to a .safetensors file."
+        )
     check_writable(path)
     to_sections(runtime.description, runtime.app, path.parent)
+
+
+def _describes(reader: Format) -> bool:
+    return type(reader).read_description is not Format.read_description
+
+
+def _left_out(runtime: Runtime, writer: Format) -> list[str]:
+    """The keys that only the model knows, and that a file of this format would lose."""
+    settings = runtime.description.settings
+    return [] if _describes(writer) else sorted(k for k in runtime.learnt if getattr(settings, k))
 
 
 def _check_sound(runtime: Runtime, path: Path) -> None:

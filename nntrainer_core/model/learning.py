@@ -14,7 +14,7 @@ from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section
 
 # Each key of [Model] that is learnt, and the place of the weight that it stands or falls with.
-_KEYS = {"class_names": -1, "input_scaling": 0, "data_notes": 0}
+LEARNT_KEYS = {"class_names": -1, "input_scaling": 0, "data_notes": 0}
 _CHUNK_VALUES = 1 << 16
 
 HeldOut = Callable[[Array, int], Array]
@@ -60,34 +60,42 @@ def learn(
             changed = settings.with_properties(**changes)
         _check_fit(runtime, changed)
         _keep(runtime, changed)
+        runtime.learnt.update(key for key in changes if getattr(settings, key) is None)
 
 
 def take_over(runtime: Runtime, sections: Sequence[Section], loaded: Collection[str]) -> None:
     """Weights mean nothing without what was learnt beside them, so that comes along from a file.
 
-    What the user gave to a model that has not been trained stays.
+    What the model had learnt goes with its old weights. What the user gave stays.
     """
-    stored = next((section.values for section in sections if section.name == "model"), {})
+    stored = next((section.values for section in sections if section.name == "model"), None)
+    if stored is None:
+        return
     old = settings = runtime.description.settings
-    for key in _keys_of(runtime, loaded):
-        if key in stored and (getattr(old, key) is None or runtime.clock.iteration):
-            changed = settings.with_properties(**{key: stored[key]})
-            settings = settings if _misfit(runtime, changed) else changed
-    if settings is not old:
+    keys = [k for k in _keys_of(runtime, loaded) if k in runtime.learnt or getattr(old, k) is None]
+    for key in keys:
+        settings = settings.with_properties(**{key: stored.get(key)})
+        if _misfit(runtime, settings):
+            settings = settings.with_properties(**{key: None})
+    if any(getattr(settings, key) != getattr(old, key) for key in keys):
         _keep(runtime, settings)
+    runtime.learnt.update(keys)
 
 
 def forget_skipped(runtime: Runtime, loaded: Collection[str], given: Collection[str]) -> None:
-    """A new head learns its own classes, and a new first layer its own inputs."""
-    if stale := _KEYS.keys() - {*_keys_of(runtime, loaded), *given}:
+    """For a model made from a checkpoint: a new head learns its own classes, and a new first layer
+    its own inputs."""
+    runtime.learnt = LEARNT_KEYS.keys() - given
+    if stale := runtime.learnt - {*_keys_of(runtime, loaded)}:
         _keep(runtime, runtime.description.settings.with_properties(**dict.fromkeys(stale)))
 
 
 def scale_inputs(runtime: Runtime, arrays: Sequence[Array], samples: int) -> None:
     """Scale a batch's first `samples` in place. It is the one place where scaling is applied."""
     settings = runtime.description.settings
-    if settings.input_scaling:
+    if settings.input_scaling or settings.class_names:
         _check_fit(runtime, settings)
+    if settings.input_scaling:
         for inputs, statistics in zip(arrays, settings.input_scaling.statistics, strict=True):
             if statistics:
                 with np.errstate(over="ignore"):
@@ -97,7 +105,7 @@ def scale_inputs(runtime: Runtime, arrays: Sequence[Array], samples: int) -> Non
 
 def _keys_of(runtime: Runtime, loaded: Collection[str]) -> list[str]:
     weights = runtime.plan.weights
-    return [key for key, at in _KEYS.items() if not weights or weights[at].name in loaded]
+    return [key for key, at in LEARNT_KEYS.items() if not weights or weights[at].name in loaded]
 
 
 def _keep(runtime: Runtime, settings: Settings) -> None:

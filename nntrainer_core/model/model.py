@@ -216,10 +216,12 @@ class Model:
                 raise Error("there is no save_path to resume from", place=place_of(settings))
             if validation_split is not None:
                 settings = settings.with_properties(validation_split=validation_split)
-                if settings.validation_split != self.description.settings.validation_split:
-                    runtime.change(replace(self.description, settings=settings))
+            training.check_one_validation(settings, data)
+            if settings.validation_split != self.description.settings.validation_split:
+                runtime.change(replace(self.description, settings=settings))
             if resume and target and os.path.exists(target):
                 resuming.resume(runtime, target)
+                training.check_one_validation(self.description.settings, data)
             count = self._epochs_to_run(epochs, resume)
             if batch_size is not None:
                 runtime.resize(batch_size)

@@ -7,6 +7,7 @@ from pathlib import Path
 from nntrainer_core.errors import Place, located
 from nntrainer_core.graph import Description, Settings
 from nntrainer_core.model import files
+from nntrainer_core.model.learning import LEARNT_KEYS
 from nntrainer_core.model.runtime import Runtime
 
 # With another value, held-out samples would be trained on, or some twice in one epoch.
@@ -29,6 +30,9 @@ def resume(runtime: Runtime, path: Path) -> None:
     for key in _KEPT_SETTINGS:
         if (value := getattr(saved.settings, key)) != getattr(before.settings, key):
             warnings.warn(f"{path} was begun with {key} = {value}, and keeps it", stacklevel=4)
+    for key in LEARNT_KEYS:
+        if getattr(saved.settings, key) != getattr(before.settings, key):
+            warnings.warn(f"{path} was begun with other {key}, and keeps that", stacklevel=4)
 
 
 def _as_saved(runtime: Runtime, path: Path) -> Description:
@@ -40,6 +44,9 @@ def _as_saved(runtime: Runtime, path: Path) -> Description:
         # A callback may have switched accumulation on, and the file's sums need their room now.
         keys = {"accumulate_steps"} - description.settings.given_properties().keys()
         keys |= set(_KEPT_SETTINGS)
+        # Those that were not given by hand come along with the weights.
+        given = {key for key in LEARNT_KEYS if getattr(description.settings, key) is not None}
+        keys |= (given - runtime.learnt) & values["model"].keys()
         saved = Settings(**{k: v for k, v in values["model"].items() if k in keys})
         kept = {key: getattr(saved, key) for key in keys}
         kept = {k: value for k, value in kept.items() if value != getattr(description.settings, k)}

@@ -49,6 +49,7 @@ class Runtime:
         self.epoch = 0
         self.run_state = RunState()
         self.has_read_data = False  # whether the position in `run_state` was reached here
+        self.learnt: set[str] = set()  # the keys of [Model] that came from data, not from the user
         self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
         self.holds_half_a_step = False
         self.watcher: Watcher | None = None
@@ -185,7 +186,7 @@ class Runtime:
         twin = Runtime(replace(self.description, settings=settings), self.app)
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
-        twin.holds_half_a_step = self.holds_half_a_step
+        twin.holds_half_a_step, twin.learnt = self.holds_half_a_step, set(self.learnt)
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
             # The layers that this arena was planned for may since have been frozen.

@@ -27,7 +27,7 @@ class RunState:
     length: int | None = None  # of the data that they came from
     mark: tuple[int, str] | None = None  # a stream's last `tell`, as JSON, after so many samples
     best: tuple[float, float, int] | None = None  # a validation's accuracy, loss and samples
-    finished: bool = False
+    finished: bool = False  # whether `callbacks` is left over from a run that came to its end
     callbacks: dict[str, Any] = field(default_factory=dict)
 
 
@@ -89,7 +89,11 @@ class Format(Plugin):
         return self._app or AppContext.default()
 
     def read_description(self, path: Path) -> Sequence[Section]:
-        raise Error("this kind of file describes no model; load it with load_weights")
+        """A format that describes no model leaves this method as it is."""
+        raise Error(
+            f"a {path.suffix} describes no model. Load its INI file, and give this one to "
+            "load_weights, or as --weights."
+        )
 
     def list_weights(self, path: Path) -> Listing | None:
         """The dtype's name and the shape of each weight in the file, or None if it has no names.

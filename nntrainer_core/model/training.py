@@ -14,6 +14,7 @@ import pluggy
 from nntrainer_core.app_context import listeners
 from nntrainer_core.context import Producer, place_of
 from nntrainer_core.errors import Error, Place, located
+from nntrainer_core.graph import Settings
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.model import files
 from nntrainer_core.model.feeding import Feed, open_feed
@@ -118,6 +119,15 @@ def fit(
     return run.history
 
 
+def check_one_validation(settings: Settings, data_sets: Mapping[str, Producer]) -> None:
+    if settings.validation_split and "valid_set" in data_sets:
+        raise Error(
+            "there is a valid_set too. Leave that out, or set this to 0.",
+            key="validation_split",
+            place=place_of(settings),
+        )
+
+
 class _Loop:
     """A checkpoint is written only between events, so each is replayed whole or not at all."""
 
@@ -185,7 +195,12 @@ class _Loop:
         with closing(given):
             batches = runtime.waiting_for(given, "train")
             while not run.history.stopped:
-                if (program := next(batches, None)) is None:
+                try:
+                    program = next(batches, None)
+                except Exception:
+                    self._save()  # the steps were sound, and a resume begins with this batch
+                    raise
+                if program is None:
                     return
                 before = clock.iteration
                 try:
@@ -238,12 +253,6 @@ def _open(
     runtime: Runtime, data_sets: Mapping[str, Producer], epochs: int, stack: ExitStack
 ) -> dict[str, Feed]:
     settings = runtime.description.settings
-    if settings.validation_split and "valid_set" in data_sets:
-        raise Error(
-            "there is a valid_set too. Keep one of the two.",
-            key="validation_split",
-            place=place_of(settings),
-        )
     ahead = max(producer.buffer_size for producer in data_sets.values())
     # Under a budget, the room would be taken from the step, which might then round differently.
     if ahead > runtime.plan.queued_batches and not settings.memory_budget:
@@ -266,7 +275,14 @@ def _check_saving(runtime: Runtime, save_path: Path | None, *, validates: bool) 
         if path:
             with located(place_of(settings), key):
                 files.check_can_save(runtime, path)
-    if settings.save_best_path and not validates:
+    best = settings.save_best_path
+    if validates and best and save_path and best.resolve() == save_path.resolve():
+        raise Error(
+            "the run is saved to the same file, so later epochs would replace the best one",
+            key="save_best_path",
+            place=place_of(settings),
+        )
+    if best and not validates:
         where = (place_of(settings) or Place()).text("save_best_path")
         warnings.warn(f"{where}: not written, as there is no validation set", stacklevel=4)
 

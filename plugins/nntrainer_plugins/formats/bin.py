@@ -47,12 +47,6 @@ class Bin(nn.Format):
     earlier releases are told by their sizes.
     """
 
-    def read_description(self, path: Path) -> Sequence[nn.Section]:
-        raise nn.Error(
-            "a .bin describes no model. Load its INI file, and give this one to load_weights, "
-            "or as --weights."
-        )
-
     def read_weights(self, path: Path, into: nn.Snapshot) -> nn.Progress | None:
         slots = todays_slots(into, self.app)
         _warn_of_frozen_sharing(into)

@@ -9,7 +9,9 @@ import nntrainer_core as nn
 
 def progress_text(progress: nn.Progress) -> str:
     kept = {key: value for key, value in progress.run.callbacks.items() if _is_json(key, value)}
-    return json.dumps(vars(progress) | {"run": vars(progress.run) | {"callbacks": kept}})
+    # `finished` is only about the callbacks' state, so without any it must not tell files apart.
+    run = vars(progress.run) | {"finished": progress.run.finished and bool(kept), "callbacks": kept}
+    return json.dumps(vars(progress) | {"run": run})
 
 
 def _is_json(key: str, value: Any) -> bool:

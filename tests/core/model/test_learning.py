@@ -46,8 +46,10 @@ def test_it_trains_as_on_inputs_that_were_scaled_by_hand():
 
 def test_it_is_saved_and_not_learnt_again(tmp_path):
     (model := new()).fit(Rows(x=X[:20]))
-    for name in ("m.safetensors", "m.ini", "m.bin"):
+    for name in ("m.safetensors", "m.ini"):
         model.save(tmp_path / name)
+    with pytest.warns(UserWarning, match=r"no room .*class_names, data_notes, input_scaling"):
+        model.save(tmp_path / "m.bin")
     (fresh := new()).load_weights(tmp_path / "m.safetensors", progress=False)
     (from_ini := nn.Model.load(tmp_path / "m.ini")).load_weights(tmp_path / "m.bin")
     for other in (nn.Model.load(tmp_path / "m.safetensors"), from_ini, fresh, model.clone()):
@@ -66,6 +68,43 @@ def test_a_new_head_keeps_the_scaling_and_not_the_classes(tmp_path):
     for other in (fresh, nn.Model.load(path, skip="head", overrides={"head.unit": 5})):
         assert other.class_names is None
         assert other.description.settings.input_scaling == model.description.settings.input_scaling
+
+
+@pytest.mark.parametrize("way", ["trained", "cloned", "loaded", "given weights"])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_it_goes_with_the_weights_that_are_replaced(tmp_path, way, scaled):
+    (model := new()).fit(Rows(x=X[:20] * 3))
+    model.save(first := tmp_path / "first.safetensors")
+    if way == "given weights":
+        (model := new()).load_weights(first, progress=False)
+    elif way != "trained":
+        model = model.clone() if way == "cloned" else nn.Model.load(first)
+    (other := new()).fit(Rows(x=X[:20]) if scaled else (X[:20] / 1e4, Y[:20]))
+    other.save(second := tmp_path / "second.safetensors")
+    model.load_weights(second, progress=False)
+    np.testing.assert_array_equal(model.predict(X[:9] / 1e4), other.predict(X[:9] / 1e4))
+    assert model.class_names == other.class_names
+
+
+def test_what_was_given_by_hand_stays_except_in_a_resume(tmp_path):
+    (model := new(save_path=(path := tmp_path / "m.safetensors"))).fit(Rows(x=X[:20]))
+    by_hand = {"class_names": NAMES[::-1], "input_scaling": [{"mean": 0, "std": 2}]}
+    (other := new(**by_hand)).train_step(X[:4] / 1e4, Y[:4])
+    other.load_weights(path)
+    assert other.class_names == NAMES[::-1]
+    with pytest.warns(UserWarning, match="was begun with other") as said:
+        other.fit(Rows(x=X[:20]), epochs=2, save_path=path, resume=True)
+    model.fit(Rows(x=X[:20]))
+    assert (len(said), other.class_names) == (2, NAMES)
+    assert same_weights(other, model)
+
+
+@pytest.mark.parametrize("key", ["save_path", "save_best_path"])
+def test_a_run_is_not_saved_to_a_file_that_would_lose_its_scaling(tmp_path, key):
+    model = new(validation_split=0.5, **{key: tmp_path / "m.bin"})
+    with pytest.raises(nn.Error, match=f"{key}: m.bin would not hold the scaling"):
+        model.fit(Rows(x=X[:20]))
+    assert model.iteration == 0
 
 
 def test_a_model_that_was_trained_unscaled_stays_so():

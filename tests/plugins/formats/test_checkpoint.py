@@ -135,7 +135,7 @@ def test_state_is_restored_only_where_type_names_and_shapes_match(
     into = nn.Snapshot((), weights, optimizer, {"head/bias": arrays}, nn.Progress())
     progress = Checkpoint().read_weights(path, into)
     firsts = {"head/bias": 0} if restored else {}
-    assert progress == nn.Progress(2, 4, firsts, nn.RunState(finished=True))
+    assert progress == nn.Progress(2, 4, firsts)
     assert_array_equal(arrays["m"], load_file(path)["head/bias:m"] * restored)
 
 

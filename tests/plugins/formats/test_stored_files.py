@@ -47,3 +47,12 @@ def test_version_1_goes_on_within_an_epoch_as_it_did():
     history = model.fit(np.tile(X, (2, 1, 1, 1)), Y * 2, epochs=9, callbacks=[early])
     assert history.loss == pytest.approx([1.547063, 1.22099], abs=1e-4)
     assert history[-1].validation.loss == pytest.approx(1.924143, abs=1e-4)
+
+
+def test_version_1_keeps_what_was_learnt_from_a_table_and_an_open_group():
+    model = nn.Model.load(STORED / "version1-table.safetensors")
+    assert (model.class_names, model.iteration, model.updates) == (("cat", "dog"), 5, 1)
+    assert model.skipped_updates == {"hidden": 0, "out": 0}
+    found = model.predict(nn.producer("csv", path=STORED / "table.csv"))[:2, 0]
+    assert_allclose(found, [0.691869, 0.197117], atol=1e-5)
+    assert model.fit(epochs=2).loss == pytest.approx([0.555237, 0.465826], abs=1e-4)
