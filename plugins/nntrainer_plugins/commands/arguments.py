@@ -55,22 +55,23 @@ def add_override_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def load_model(args: argparse.Namespace, **keywords: Any) -> nn.Model:
-    """A flag that is named like a key of `[Model]` overrules both the file and `--set`."""
-    flags = {key: getattr(args, key, None) for key in nn.Settings.declared_properties()}
-    given = {key: value for key, value in flags.items() if value is not None}
-    return read_model(args, given | keywords)
+    return read_model(args, _flags(args) | keywords)
+
+
+def own_train_set(args: argparse.Namespace) -> nn.Producer | None:
+    model = _model_alone(args, _flags(args) | {"optimizer": None})
+    return model.description.data_sets.get("train_set")
 
 
 def read_model(
     args: argparse.Namespace, keywords: dict[str, Any], *, progress: bool = False
 ) -> nn.Model:
-    """MODEL with `--set` and `--weights`. Without the latter, `--skip` is for MODEL's weights."""
+    """MODEL with `--set` and `--weights`."""
     weights, skip = getattr(args, "weights", None), getattr(args, "skip", [])
     partial = getattr(args, "partial", False)
     if partial and not weights:
         raise nn.Error("--partial needs --weights FILE")
-    own_skip = () if weights else skip
-    model = nn.Model.load(args.model, overrides=dict(args.set), skip=own_skip, **keywords)
+    model = _model_alone(args, keywords)
     if weights:
         progress = progress or model.description.settings.continue_train
         report = model.load_weights(weights, skip=skip, partial=partial, progress=progress)
@@ -124,6 +125,18 @@ def seconds(text: str) -> float:
     if not 0 <= value < math.inf:
         raise argparse.ArgumentTypeError(f"found {text!r}, but it needs seconds, at least 0")
     return value
+
+
+def _flags(args: argparse.Namespace) -> dict[str, Any]:
+    """A flag that is named like a key of `[Model]` overrules both the file and `--set`."""
+    flags = {key: getattr(args, key, None) for key in nn.Settings.declared_properties()}
+    return {key: value for key, value in flags.items() if value is not None}
+
+
+def _model_alone(args: argparse.Namespace, keywords: dict[str, Any]) -> nn.Model:
+    """Without `--weights`, `--skip` is for MODEL's own."""
+    skip = () if getattr(args, "weights", None) else getattr(args, "skip", ())
+    return nn.Model.load(args.model, overrides=dict(args.set), skip=skip, **keywords)
 
 
 def _assignment(text: str) -> tuple[str, str]:

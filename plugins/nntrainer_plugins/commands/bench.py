@@ -14,7 +14,7 @@ import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.commands.arguments import add_model_arguments, count, load_model, seconds
 from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
-from nntrainer_plugins.commands.wording import counted, plan_summary, plan_totals
+from nntrainer_plugins.commands.wording import plan_totals
 
 WARM_UP_STEPS = 2
 MIN_STEPS, MAX_STEPS = 5, 200
@@ -44,7 +44,7 @@ class Bench(nn.Command):
         import_mib = _status_mib("VmRSS")
         model = load_model(args)
         plan = model.plan()
-        self.say(*plan_summary(plan))
+        self.say(*nn.plan_summary(plan))
         inputs = {port.name: _uniform(port, plan.batch_size, "input") for port in model.inputs}
         labels = {port.name: _labels(port, plan.batch_size) for port in model.labels}
 
@@ -67,7 +67,7 @@ class Bench(nn.Command):
         step_ms = 1e3 * (ordered[middle] + ordered[~middle]) / 2
         resident = f" ({warm_mib} after the warm-up, {end_mib} at the end)" if end_mib else ""
         self.say(
-            f"Step: {step_ms:.2f} ms (median of {counted(len(times), 'step')}), "
+            f"Step: {step_ms:.2f} ms (median of {nn.counted(len(times), 'step')}), "
             f"{1e3 * plan.batch_size / step_ms:,.0f} samples/s, {kernels.isa()} kernels",
             f"Peak resident memory: {peak_mib} MiB{resident}",
         )

@@ -15,7 +15,6 @@ from nntrainer_plugins.commands.arguments import (
     path,
     read_model,
 )
-from nntrainer_plugins.commands.wording import size_text
 
 
 class Convert(nn.Command):
@@ -59,5 +58,5 @@ class Convert(nn.Command):
         if args.weights and not keeps_them:
             warnings.warn(f"{args.output} holds no weights, so they were left out", stacklevel=1)
         size_bytes = os.path.getsize(args.output)
-        self.say(f"Saved {args.output} ({size_text(size_bytes)})")
+        self.say(f"Saved {args.output} ({nn.size_text(size_bytes)})")
         return {"saved": args.output, "size_bytes": size_bytes, **loading_result(args)}

@@ -22,7 +22,7 @@ from nntrainer_plugins.commands.given_data import (
 )
 from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.sample_files import SampleFiles
-from nntrainer_plugins.commands.wording import counted, score_text
+from nntrainer_plugins.commands.wording import score_text
 
 _MAX_JSON_MATRIX_CLASSES = 256
 
@@ -63,7 +63,9 @@ class Evaluate(nn.Command):
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         if bool(args.inputs) != bool(args.labels):
             raise nn.Error("--inputs and --labels need each other")
-        model = load_model(args, optimizer=None)
+        # `evaluate` would take a test set before a validation split.
+        left_out = ["optimizer", "test_set"] if args.on == "valid" else ["optimizer"]
+        model = load_model(args, **dict.fromkeys(left_out))
         if data := producer_for(args.data, args):
             name = str(args.data)
         elif args.inputs:
@@ -76,7 +78,7 @@ class Evaluate(nn.Command):
         start_profile(args, model)
         score = model.evaluate(data)
         warn_if_untrained(args, model)
-        self.say(f"{name}: {score_text(score)}, {counted(score.samples, 'sample')}")
+        self.say(f"{name}: {score_text(score)}, {nn.counted(score.samples, 'sample')}")
         confusion = score.confusion
         usual = [5] if confusion and confusion.classes > 5 else []
         top_k = {k: score.top_k(k) for k in sorted(args.top_k or usual)}

@@ -41,7 +41,10 @@ def producer_type(data: Path) -> str | None:
 def producer_for(
     data: Path | None, args: argparse.Namespace, like: nn.Producer | None = None
 ) -> nn.Producer | None:
-    """The producer of `data`, if that is given. It takes on the properties of one `like` it."""
+    """The producer of `data`, if that is given.
+
+    It takes on the properties of one `like` it, except the files, which belong to the other data.
+    """
     if data is None:
         if args.properties:
             raise nn.Error("--with needs a folder, an image, a table or an .npz to describe")
@@ -50,6 +53,7 @@ def producer_for(
         raise nn.Error(f"{data}: it needs to be a folder, or to end in {', '.join(_TYPES)}")
     cls = nn.AppContext.default().find(nn.Producer, type_name)
     values = like.given_properties() if like and type(like) is cls else {}
+    values = {key: value for key, value in values.items() if not isinstance(value, Path)}
     for text in args.properties:
         key, equals, value = text.partition("=")
         if not equals:

@@ -6,7 +6,7 @@ from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_plugins.commands.arguments import add_model_arguments, load_model
-from nntrainer_plugins.commands.wording import plan_summary, plan_totals
+from nntrainer_plugins.commands.wording import plan_totals
 
 
 class Plan(nn.Command):
@@ -35,7 +35,7 @@ class Plan(nn.Command):
         ]
         notes = _notes(model.description)
         self.say(*nn.plan_tables(plan, app))
-        self.say(*notes, *[""] * bool(notes), *plan_summary(plan))
+        self.say(*notes, *[""] * bool(notes), *nn.plan_summary(plan))
         return {
             **plan_totals(plan),
             "bytes_by_kind": plan.bytes_by_kind,

@@ -17,6 +17,7 @@ from nntrainer_plugins.commands.arguments import (
     add_model_arguments,
     count,
     load_model,
+    loading_result,
     path,
     warn_if_untrained,
 )
@@ -29,7 +30,6 @@ from nntrainer_plugins.commands.given_data import (
 )
 from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.sample_files import SampleFiles
-from nntrainer_plugins.commands.wording import counted
 
 _SHOWN_VALUES = 16
 
@@ -88,13 +88,14 @@ class Predict(nn.Command):
             batches = _batches(model, parts)
             records = _records(model, batches, _files(parts))
             if not args.output:
-                return {"samples": samples, "predictions": self._show(records, keep=args.json)}
+                shown = self._show(records, keep=args.json)
+                return {"samples": samples, "predictions": shown, **loading_result(args)}
             if args.output[0].suffix.lower() == ".csv":
                 _write_table(args.output[0], records, model.outputs[0].name)
             else:
                 _write_arrays(args.output, batches, samples)
-        self.say(f"Saved {counted(samples, 'prediction')} to {', '.join(map(str, args.output))}")
-        return {"samples": samples, "saved": args.output}
+        self.say(f"Saved {nn.counted(samples, 'prediction')} to {', '.join(map(str, args.output))}")
+        return {"samples": samples, "saved": args.output, **loading_result(args)}
 
     def _show(self, records: Iterable[dict[str, Any]], *, keep: bool) -> list[dict[str, Any]]:
         kept = []

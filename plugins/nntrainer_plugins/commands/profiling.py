@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import nntrainer_core as nn
 from nntrainer_plugins.commands.arguments import path
-from nntrainer_plugins.commands.wording import size_text
 
 C = TypeVar("C", bound=nn.Command)
 Result = Mapping[str, Any]
@@ -67,7 +66,7 @@ def _table(profile: nn.Profile) -> list[str]:
         totals = f"{row.calls:,}", f"{row.total_ms:.2f}", f"{row.total_ms / (total_ms or 1):.1%}"
         each = (f"{ms:.3f}" for ms in (row.mean_ms, row.min_ms, row.max_ms))
         speed = f"{row.gflops:.1f}" if row.gflops else "-"
-        live = size_text(row.live_bytes) if row.live_bytes else "-"
+        live = nn.size_text(row.live_bytes) if row.live_bytes else "-"
         cells.append((*names, *totals, *each, speed, live))
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = [

@@ -6,7 +6,7 @@ import time
 from typing import NoReturn
 
 import nntrainer_core as nn
-from nntrainer_plugins.commands.wording import counted, score_text
+from nntrainer_plugins.commands.wording import score_text
 
 LINE_INTERVAL_SECONDS = 10.0
 
@@ -42,7 +42,9 @@ class Lines(Report):
         if now - self._shown > LINE_INTERVAL_SECONDS:
             self._shown = now
             speed, total = self._speed(run, now - self._start), run.samples_per_epoch
-            done = f"{run.samples:,}/{total:,} samples" if total else counted(run.samples, "sample")
+            done = (
+                f"{run.samples:,}/{total:,} samples" if total else nn.counted(run.samples, "sample")
+            )
             nn.Command.say(f"{_title(run)}: {done}, {_status(run, speed)}")
 
 

@@ -13,6 +13,8 @@ from nntrainer_plugins.commands.arguments import (
     count,
     holds_weights,
     load_model,
+    loading_result,
+    own_train_set,
     path,
 )
 from nntrainer_plugins.commands.given_data import (
@@ -22,7 +24,7 @@ from nntrainer_plugins.commands.given_data import (
 )
 from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.progress import progress_report
-from nntrainer_plugins.commands.wording import counted, plan_summary, plan_totals, score_text
+from nntrainer_plugins.commands.wording import plan_totals, score_text
 
 
 class Train(nn.Command):
@@ -71,17 +73,19 @@ class Train(nn.Command):
             nn.check_writable(args.output)
         callbacks = [_callback(words) for words in args.callback]
         # A checkpoint keeps its save_path, and -o is the way to leave that file alone.
-        model = load_model(args, save_path=None) if args.output else load_model(args)
+        changes: dict[str, Any] = {"save_path": None} if args.output else {}
+        # As the model's own, the data is planned for, and the checkpoint names it.
+        if data := producer_for(args.data, args, like=args.data and own_train_set(args)):
+            changes["train_set"] = data
+        model = load_model(args, **changes)
         target = args.output or model.description.settings.save_path
         if args.resume and not target:
             raise nn.Error("--resume needs the file to go on from: add -o FILE, or a save_path")
-        self.say(*plan_summary(model.plan()))
+        self.say(*nn.plan_summary(model.plan()))
 
         start_profile(args, model)
-        data = producer_for(args.data, args, like=model.description.data_sets.get("train_set"))
         signals, start = StopOnSignal(), _Start()
         history = model.fit(
-            data,
             callbacks=[signals, start, progress_report(), *callbacks],
             save_path=args.output,
             resume=args.resume,
@@ -89,9 +93,13 @@ class Train(nn.Command):
         if history.stopped:
             self.say(f"Stopped at step {model.iteration:,}: {history.stopped}")
         if skipped := model.skipped_updates:
-            self.say(f"Skipped {counted(sum(skipped.values()), 'update')} of single layers so far")
+            self.say(
+                f"Skipped {nn.counted(sum(skipped.values()), 'update')} of single layers so far"
+            )
         if history.test:
-            self.say(f"Test: {score_text(history.test)}, {counted(history.test.samples, 'sample')}")
+            self.say(
+                f"Test: {score_text(history.test)}, {nn.counted(history.test.samples, 'sample')}"
+            )
         saved = target if history or model.iteration != start.iteration else None
         if args.output and not saved and not (args.resume and args.output.exists()):
             model.save(saved := args.output)
@@ -108,6 +116,7 @@ class Train(nn.Command):
             "stopped": history.stopped,
             "signal": signals.received,
             **plan_totals(model.plan()),
+            **loading_result(args),
         }
 
     def exit_status(self, result: Mapping[str, Any]) -> int:

@@ -1,12 +1,9 @@
-"""Sizes, plans and scores as every command words them."""
+"""Plans and scores as every command words them."""
 
 from dataclasses import asdict
 from typing import Any
 
 import nntrainer_core as nn
-from nntrainer_core import counted, plan_summary, size_text
-
-__all__ = ["counted", "plan_summary", "plan_totals", "score_text", "size_text"]
 
 
 def score_text(score: nn.Score) -> str:
