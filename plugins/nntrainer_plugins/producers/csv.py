@@ -264,7 +264,7 @@ def _names(table: Table, trained: _Layout) -> list[str]:
 
 def _is_total(row: nn.Array, sums: nn.Array) -> bool:
     """`sums` include the row. One column alone might match by chance."""
-    return np.count_nonzero(row) > 1 and np.allclose(2 * row, sums, rtol=1e-4, atol=0)
+    return bool(np.count_nonzero(row) > 1) and np.allclose(2 * row, sums, rtol=1e-4, atol=0)
 
 
 def _label_shapes(
