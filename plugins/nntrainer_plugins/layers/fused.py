@@ -1,4 +1,4 @@
-"""The layers that `passes.fusions` puts in the place of several. No model file can name them.
+"""The layers that `passes.fusing` puts in the place of several. No model file can name them.
 
 Each is made from the finalized layer of its first part, and keeps what that worked out.
 """

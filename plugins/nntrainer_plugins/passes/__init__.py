@@ -28,7 +28,7 @@ def graph_passes() -> list[nn.Pass]:
 def fusions(network: nn.Network) -> list[nn.Fusion]:
     if not _uses(network.graph, ["activation", "batch_normalization", "convolution"]):
         return []
-    from nntrainer_plugins.passes.fusions import find_fusions
+    from nntrainer_plugins.passes.fusing import find_fusions
 
     return list(find_fusions(network))
 
