@@ -14,7 +14,8 @@ from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section
 
 # Each key of [Model] that is learnt, and the place of the weight that it stands or falls with.
-LEARNT_KEYS = {"class_names": -1, "input_scaling": 0, "data_notes": 0}
+# They are in the order in which `learn` sets them, so that a resumed run saves the same bytes.
+LEARNT_KEYS = {"class_names": -1, "data_notes": 0, "input_scaling": 0}
 _CHUNK_VALUES = 1 << 16
 
 HeldOut = Callable[[Array, int], Array]

@@ -82,3 +82,13 @@ def test_a_run_resumes_from_a_bin(run):
         result = run("train", "model.ini", "-o", name, "--resume", "--epochs", epochs, "--json")
     assert [each["epoch"] for each in result.json["history"]] == [2]
     assert Path("parts.bin").read_bytes() == Path("whole.bin").read_bytes()
+
+
+@pytest.mark.parametrize("standardize", ["true", "false"])
+def test_a_resumed_run_on_a_table_saves_the_same_bytes(run, standardize):
+    rows = (f"{i},{i % 5},{i % 4},1,{NAMES[i % 3]}\n" for i in range(12))
+    Path("t.csv").write_text("a,b,c,d,kind\n" + "".join(rows))
+    train = ["train", "bare.ini", "--data", "t.csv", "--with", f"standardize={standardize}"]
+    for name, epochs in ("whole", 2), ("parts", 1), ("parts", 2):
+        run(*train, "-o", f"{name}.safetensors", "--resume", "--epochs", epochs)
+    assert Path("parts.safetensors").read_bytes() == Path("whole.safetensors").read_bytes()
