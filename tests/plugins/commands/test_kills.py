@@ -8,6 +8,7 @@ import os
 import random
 import signal
 import sys
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -64,10 +65,12 @@ def train(folder, kill_after=None, within_save=False):
             if next(events) == kill_after:
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        def arm(*_):
+        @contextmanager
+        def arm(path):
             files.atomic_write = save
-            sys.setprofile(tick)
-            return save(*_)
+            with save(path) as file:
+                sys.setprofile(tick)
+                yield file
 
         if within_save:
             files.atomic_write = arm
@@ -102,7 +105,9 @@ def test_kills_at_any_moment_change_nothing(run, trained):
     assert train("whole") == 0
     rng, iterations, left_partial = random.Random(0), [0], False
     for i in range(KILLS):
-        status = train("killed", rng.randrange(1500 if i % 2 else 80_000), within_save=i % 2)
+        # One kill comes early in a save, however many calls a save may take.
+        moment = rng.randrange(20 if i == 1 else 1500 if i % 2 else 80_000)
+        status = train("killed", moment, within_save=i % 2)
         assert status in (0, -signal.SIGKILL)
         if Path("killed/run.safetensors").exists():
             iterations.append(nn.Model.load("killed/run.safetensors").iteration)
