@@ -7,7 +7,7 @@ from typing import Any
 import nntrainer_core as nn
 from nntrainer_plugins.commands.arguments import add_model_arguments, load_model, path
 from nntrainer_plugins.commands.budgets import budget_curve, draw_budgets
-from nntrainer_plugins.commands.wording import plan_summary, plan_totals
+from nntrainer_plugins.commands.wording import plan_totals
 from nntrainer_plugins.pictures import check_picture
 
 
@@ -57,7 +57,7 @@ class Plan(nn.Command):
         ]
         notes = _notes(model.description)
         self.say(*nn.plan_tables(plan, app))
-        self.say(*notes, *[""] * bool(notes), *plan_summary(plan))
+        self.say(*notes, *[""] * bool(notes), *nn.plan_summary(plan))
         result = {
             **plan_totals(plan),
             "bytes_by_kind": plan.bytes_by_kind,
