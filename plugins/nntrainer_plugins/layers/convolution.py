@@ -1,8 +1,7 @@
 """The three convolutions. All of them compute in NHWC, with the same three kernels."""
 
 import math
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -15,6 +14,13 @@ from nntrainer_plugins.layers.window import (
     Padding1D,
     fit_transposed_window,
     fit_window,
+)
+
+_Phase = Literal["forward", "gradient", "derivative"]
+_TRANSPOSED_PHASES: tuple[tuple[_Phase, _Phase], ...] = (
+    ("forward", "derivative"),
+    ("gradient", "gradient"),
+    ("derivative", "forward"),
 )
 
 
@@ -242,10 +248,9 @@ class Conv2DTranspose(PlanarConvolution):
         # derivative change places, and so do channels and filters.
         images = self._request(ctx, order=(2, 3, 0, 1)).physical("nhwc")
         convolution = images, ctx.input_shape.channel, self._window, self.groups, ctx.threads
-        size_bytes = partial(kernels.grouped_conv2d_scratch_bytes, **self._algorithm)
-        ctx.request_scratch(size_bytes("derivative", *convolution), "forward")
-        ctx.request_scratch(size_bytes("gradient", *convolution), "gradient")
-        ctx.request_scratch(size_bytes("forward", *convolution), "derivative")
+        for own, theirs in _TRANSPOSED_PHASES:
+            size = kernels.grouped_conv2d_scratch_bytes(theirs, *convolution, **self._algorithm)
+            ctx.request_scratch(size, own)
 
     def forward(self, ctx: nn.RunContext) -> None:
         arrays = ctx.input, ctx.weights["filter"], ctx.output
