@@ -102,9 +102,16 @@ const nnk_kernel *nnk_table_of_gemm(nnk_kernel kernel);
 bool nnk_run_joined(nnk_kernel first, const void *first_arguments, nnk_kernel second,
                     const void *second_arguments);
 
+#ifdef NNK_WIDE
+/* The build for tests. A sanitizer's checks in every specialized copy take many minutes to compile,
+ * as do comparisons of 16 generic lanes, which GCC spells out one by one. */
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
-#define OUTLINE static __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
+#define OUTLINE static __attribute__((noinline))
 
 enum { LINE_BYTES = 64, LINE_FLOATS = 16 };
 

@@ -155,26 +155,3 @@ INLINE floats unary_chain(enum nnk_activation_kind kind, floats v, floats dy, fl
     }
     return dy;
 }
-
-/* For other kernels' loops, which know the kind only at run time and should not hold every case. */
-OUTLINE floats any_value(enum nnk_activation_kind kind, floats x) {
-    return unary_value(kind, x, 1);
-}
-
-OUTLINE floats any_chain(enum nnk_activation_kind kind, floats v, floats dy) {
-    return unary_chain(kind, v, dy, 1);
-}
-
-INLINE floats activate(enum nnk_activation_kind kind, floats x) {
-    if (kind == NNK_RELU) return unary_value(NNK_RELU, x, 1);
-    if (kind == NNK_SIGMOID) return unary_value(NNK_SIGMOID, x, 1);
-    if (kind == NNK_TANH) return unary_value(NNK_TANH, x, 1);
-    return any_value(kind, x);
-}
-
-INLINE floats chain(enum nnk_activation_kind kind, floats v, floats dy) {
-    if (kind == NNK_RELU) return unary_chain(NNK_RELU, v, dy, 1);
-    if (kind == NNK_SIGMOID) return unary_chain(NNK_SIGMOID, v, dy, 1);
-    if (kind == NNK_TANH) return unary_chain(NNK_TANH, v, dy, 1);
-    return any_chain(kind, v, dy);
-}
