@@ -104,7 +104,7 @@ INLINE void forward_slice(const struct nnk_channelwise *a, struct slice p) {
 }
 
 /* dz = dy f'(z): by the mask if there is one, or else from the centred input d. */
-INLINE void load_dz(const struct nnk_channelwise *a, const floats *d, floats *dz, struct slice p) {
+INLINE void load_dz(const struct nnk_channelwise *a, floats *d, floats *dz, struct slice p) {
     EACH_VECTOR(i, p) dz[i] = slice_load(a->dy, a->width, p, i);
     if (a->mask) {
         keep_masked(a, dz, p);
@@ -145,7 +145,7 @@ INLINE void derivative_slice(const struct channelwise_pass *pass, struct slice p
 /* The sums of d = x - mean and d^2, or with dy those of dz and dz d. Any `out` gets dz. */
 INLINE void sum_slice(const struct channelwise_pass *pass, bool with_dy, struct slice p) {
     const struct nnk_channelwise *a = &pass->a;
-    floats d[SLICE_VECTORS] = {0}, dz[SLICE_VECTORS], first = {0}, second = {0};
+    floats d[SLICE_VECTORS], dz[SLICE_VECTORS], first = {0}, second = {0};
     load_centred(a, d, p);
     if (with_dy) load_dz(a, d, dz, p);
     if (with_dy && a->out) slice_store(a->out, a->width, dz, p);
