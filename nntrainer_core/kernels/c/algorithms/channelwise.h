@@ -104,7 +104,7 @@ INLINE void forward_slice(const struct nnk_channelwise *a, struct slice p) {
 }
 
 /* dz = dy f'(z): by the mask if there is one, or else from the centred input d. */
-INLINE void load_dz(const struct nnk_channelwise *a, const floats *d, floats *dz, struct slice p) {
+INLINE void load_dz(const struct nnk_channelwise *a, floats *d, floats *dz, struct slice p) {
     EACH_VECTOR(i, p) dz[i] = slice_load(a->dy, a->width, p, i);
     if (a->mask) {
         keep_masked(a, dz, p);
