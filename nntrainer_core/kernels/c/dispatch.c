@@ -69,6 +69,8 @@ const nnk_kernel *nnk_table_of_gemm(nnk_kernel kernel) {
 
 void nnk_run(nnk_kernel kernel, const void *arguments) {
     uint64_t saved = nnk_float_state_enter();
+    nnk_work_begins();
     kernel(arguments);
+    nnk_work_ends();
     nnk_float_state_restore(saved);
 }

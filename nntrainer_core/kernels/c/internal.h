@@ -147,6 +147,10 @@ INLINE size_t task_count(double work_floats, size_t threads) {
     return worthwhile >= (double)threads ? threads : larger(1, (size_t)worthwhile);
 }
 
+/* Between these two, the pool's threads expect more tasks, and stay awake. They may be nested. */
+void nnk_work_begins(void);
+void nnk_work_ends(void);
+
 /* Calls task(context, 0) ... task(context, tasks - 1), in any order and on any threads. */
 typedef void (*nnk_task)(const void *context, size_t index, size_t tasks);
 void nnk_parallel(nnk_task task, const void *context, size_t tasks);

@@ -1,7 +1,7 @@
 /* Runs a list of kernel calls that were checked and recorded earlier. */
 #include "internal.h"
 
-size_t nnk_replay(const struct nnk_recorded *calls, size_t count) {
+static size_t run_calls(const struct nnk_recorded *calls, size_t count) {
     for (size_t i = 0; i < count; i++) {
         const struct nnk_recorded *call = &calls[i], *next = call + 1;
         if (i + 1 < count &&
@@ -12,4 +12,11 @@ size_t nnk_replay(const struct nnk_recorded *calls, size_t count) {
         if (calls[i].found && *calls[i].found != calls[i].expected) return i;
     }
     return count;
+}
+
+size_t nnk_replay(const struct nnk_recorded *calls, size_t count) {
+    nnk_work_begins();
+    size_t done = run_calls(calls, count);
+    nnk_work_ends();
+    return done;
 }

@@ -14,9 +14,12 @@
 
 #include "internal.h"
 
-/* Long enough to bridge the Python between two kernels; waking a sleeper takes tens of
- * microseconds, which is more than many kernels do. */
-enum { SPIN_NANOSECONDS = 200000, SPINS_PER_YIELD = 64, WORKER_STACK_BYTES = 512 * 1024 };
+/* Waking a sleeper takes tens of microseconds, which is more than many kernels do, and milliseconds
+ * in a virtual machine whose host is busy. The late thread then makes the others fall asleep in
+ * turn. So a wait spins for long while kernels are running, and otherwise just long enough to
+ * bridge the Python between two calls. */
+enum { BUSY_SPIN_NANOSECONDS = 20000000, IDLE_SPIN_NANOSECONDS = 500000 };
+enum { SPINS_PER_YIELD = 64, WORKER_STACK_BYTES = 512 * 1024 };
 
 /* Something that threads wait for: first by spinning, then asleep. */
 struct event {
@@ -33,6 +36,10 @@ static struct {
     size_t tasks;
 } job;
 static atomic_size_t unclaimed, unfinished;
+static atomic_size_t callers __attribute__((aligned(LINE_BYTES))); /* that are running kernels */
+
+void nnk_work_begins(void) { callers++; }
+void nnk_work_ends(void) { callers--; }
 
 static bool has_work(void) { return unclaimed > 0; }
 static bool is_finished(void) { return unfinished == 0; }
@@ -61,9 +68,12 @@ static bool spin_for(const struct event *event) {
 
 static void wait_for(struct event *event) {
     if (spin_for(event)) return;
-    for (int64_t end = nanoseconds() + SPIN_NANOSECONDS; nanoseconds() < end;) {
+    int64_t start = nanoseconds(), now = start, last_busy = start;
+    while (now - start < BUSY_SPIN_NANOSECONDS && now - last_busy < IDLE_SPIN_NANOSECONDS) {
         sched_yield(); /* With more threads than cores, the one we wait for may need this core. */
         if (spin_for(event)) return;
+        now = nanoseconds();
+        if (callers) last_busy = now;
     }
     /* A sleeper is counted before it looks, and `announce` counts after the change, so at least
      * one of the two sees the other and no wake-up is lost. */
@@ -102,7 +112,7 @@ static void *worker(void *unused) {
 
 /* A forked child has none of the parent's threads, and perhaps a lock that one of them held. */
 static void forget_workers(void) {
-    workers = 0;
+    workers = callers = 0;
     unclaimed = unfinished = work.sleepers = finish.sleepers = 0;
     pthread_mutex_init(&sleep_lock, NULL);
     pthread_cond_init(&work.wake, NULL);
