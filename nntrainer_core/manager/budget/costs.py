@@ -7,15 +7,16 @@ They were measured on a Zen 3 core with AVX2, with the swap file in the page cac
 from dataclasses import dataclass
 
 from nntrainer_core.manager.finalize import Network
-from nntrainer_core.manager.schedule import PHASES, TRANSFERS, Step
+from nntrainer_core.manager.schedule import PHASES, TRANSFERS, Step, numbered
 
-_FLOPS_PER_THREAD = 80e9
+_FLOPS_PER_THREAD = 65e9
 _BYTES_PER_THREAD = 15e9
 _LEAN = 1.35  # times as long, for a kernel with less scratch
+_REPACKING = 3  # further passes over a weight, which each micro-batch packs for itself
 _STEP_SECONDS = 3e-6
 
-_READ_BYTES_PER_SECOND = 7e9
-_WRITE_BYTES_PER_SECOND = 5e9
+_READ_BYTES_PER_SECOND = 5.5e9
+_WRITE_BYTES_PER_SECOND = 4e9
 _TRANSFER_SECONDS = 40e-6
 
 # Flash wears, so in a choice between schedules a write counts for this many times its time.
@@ -45,6 +46,8 @@ class Costs:
             return timed(size_bytes) if timed else 0.0
         if scratch := step.writes.get(("scratch", 0)):
             size_bytes -= scratch.size_bytes
+        if step.batch:
+            size_bytes += _REPACKING * sum(w.size_bytes for w in numbered(step.reads, "weight"))
         work = size_bytes / _BYTES_PER_THREAD + self.network.flops(step) / _FLOPS_PER_THREAD
         if scratch and step.operation in PHASES:
             own, full = (

@@ -35,8 +35,8 @@ class Stretch:
             self.written_by_waiting.update(t.base for t in step.writes.values())
 
 
-def find_stretches(steps: Sequence[Step], network: Network, *, frozen_only: bool) -> list[Stretch]:
-    """All the steps, in order. `frozen_only` splits just the layers that have no backward steps."""
+def find_stretches(steps: Sequence[Step], network: Network, *, front: int | None) -> list[Stretch]:
+    """All the steps, in order. With `front`, only frozen layers among so many first steps split."""
     # A value that a layer saves for the batch as a whole belongs to no micro-batch.
     bound = {
         step.node
@@ -54,11 +54,11 @@ def find_stretches(steps: Sequence[Step], network: Network, *, frozen_only: bool
             final.contract.declarations.independent_samples
             and step.node not in bound
             and not numbered(step.writes, "state")
-            and not (frozen_only and final.has_backward)
+            and (front is None or not final.has_backward)
         )
 
     # A weight is widened wherever the step that reads it runs, so in each of its micro-batches.
-    split = [splits(step) for step in steps]
+    split = [i < (front or len(steps)) and splits(step) for i, step in enumerate(steps)]
     for index in reversed(range(len(steps))):
         if steps[index].operation == "widen" and not steps[index].tensors[0].per_sample:
             split[index] = split[index + 1]

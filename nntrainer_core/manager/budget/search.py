@@ -17,6 +17,7 @@ from nntrainer_core.manager.budget.micro_batches import find_stretches, in_micro
 from nntrainer_core.manager.budget.rewriting import overlapped, steps_of
 from nntrainer_core.manager.budget.values import Values, prepared
 from nntrainer_core.manager.indirect import is_narrow
+from nntrainer_core.manager.lifetimes import find_lifetimes, live_bytes
 from nntrainer_core.manager.parts import gradients_in_parts, updates_in_chunks
 from nntrainer_core.manager.plan import Plan
 from nntrainer_core.manager.route import Route, lay_out
@@ -35,7 +36,7 @@ _PRECISION = 0.01  # of the smallest limit
 
 class _Cut(NamedTuple):
     samples: int
-    frozen_only: bool
+    front: int | None = None  # cut only frozen layers, and only among so many first steps
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Search:
             mode: prepared(route.plain_steps, aliasing=planner.allows_aliasing)
             for mode, route in plan.routes.items()
         }
+        # Only the latest are kept, since the process does not get back all that a search has held.
         self._steps: dict[tuple[Mode, _Cut | None], list[Step] | None] = {}
         self._values: dict[_Choice, Values] = {}
         self._work = 0
@@ -90,13 +92,20 @@ class Search:
 
     def crowded_nodes(self, budget_bytes: int) -> set[str]:
         """Those with a step that takes most of the room by itself, however the batch is cut."""
-        level, mode = len(self._swappable), self._modes()[0]
-        *_, finest = self._extreme_cuts(mode)
-        values = self._values_of(_Choice(mode, level, finest))
-        most_bytes = _CROWDED * (budget_bytes - self._resident_bytes(level))
-        return {
-            each.steps[-1].node for each in values.actions if values.least_bytes(each) > most_bytes
+        mode = self._modes()[0]
+        room_bytes = budget_bytes - self._resident_bytes(len(self._swappable))
+        stretches = find_stretches(
+            self._prepared[mode], self._plan.routes[mode].network, front=None
+        )
+        cuttable = {
+            id(step) for each in stretches for step in each.split if self._settings.micro_batch
         }
+
+        def least_bytes(step: Step) -> int:
+            held = {t for t in step.tensors if self._swap or not t.kind.persistent}
+            return sum(t.size_bytes for t in held if not (t.per_sample and id(step) in cuttable))
+
+        return {s.node for s in self._prepared[mode] if least_bytes(s) > _CROWDED * room_bytes}
 
     def ever_smaller(self) -> Iterator[Plan]:
         """The smallest plans for a few cuts of the batch, those that are quick to find first."""
@@ -122,7 +131,7 @@ class Search:
         """With the planner's `exercises` made everywhere."""
         wanted, level, routes = self._planner.exercises, len(self._swappable), {}
         for mode in self._plan.routes:
-            cut = _Cut(max(1, (self._plan.batch_size - 1) // 2), frozen_only=False)
+            cut = _Cut(max(1, (self._plan.batch_size - 1) // 2))
             splits = "micro_batch" in wanted and self._cut_steps(mode, cut)
             choice = _Choice(mode, level, cut if splits else None)
             walk = walk_evicting_all(
@@ -135,29 +144,36 @@ class Search:
         self, mode: Mode, levels: Sequence[int], budget_bytes: int
     ) -> Iterator[tuple[float, int, Route]]:
         """Routes that fit, the cheapest first, each with its price and level."""
-        queue: list[tuple[float, int, _Choice, Walk, int]] = []
+        queue: list[tuple[float, int, _Choice, int]] = []
         order = count()
 
         def consider(choice: _Choice, limit_bytes: int) -> None:
             if walk := self._walk(choice, limit_bytes):
-                heapq.heappush(queue, (walk.price, next(order), choice, walk, limit_bytes))
+                heapq.heappush(queue, (walk.price, next(order), choice, limit_bytes))
 
-        for cut in self._cuts(mode):
-            for level in levels:
-                if queue and self._work > _MOST_WORK:
-                    break
-                choice = _Choice(mode, level, cut)
-                if self._cut_steps(mode, cut) and self._resident_bytes(level) < budget_bytes:
+        levels = [level for level in levels if self._resident_bytes(level) < budget_bytes]
+        if not levels:
+            return
+        front = self._crowded_steps(mode, budget_bytes - self._resident_bytes(levels[-1]))
+        for cuts in [None], *self._cuts(mode, front):
+            least_seconds = []
+            for cut in cuts:
+                for level in levels if self._cut_steps(mode, cut) else ():
+                    if queue and self._work > _MOST_WORK:
+                        break
+                    choice = _Choice(mode, level, cut)
                     consider(choice, budget_bytes - self._resident_bytes(level))
+                    least_seconds.append(self._values_of(choice).seconds)
             # A finer cut costs more even before anything is evicted.
-            least = self._values.get(_Choice(mode, levels[0], cut))
-            if queue and least and least.seconds * (1 + _PRECISION) > queue[0][0]:
+            if queue and min(least_seconds, default=math.inf) * (1 + _PRECISION) > queue[0][0]:
                 break
 
         for _ in range(_MOST_LAYOUTS):
             if not queue:
                 return
-            price, _, choice, walk, limit_bytes = heapq.heappop(queue)
+            price, _, choice, limit_bytes = heapq.heappop(queue)
+            walk = self._walk(choice, limit_bytes)
+            assert walk is not None
             room_bytes = budget_bytes - self._resident_bytes(choice.level)
             route = self._route(choice, walk, limit_bytes, room_bytes)
             if route.height_bytes <= room_bytes:
@@ -210,6 +226,7 @@ class Search:
             steps = self._cut_steps(choice.mode, choice.cut)
             assert steps is not None
             swapped = set(self._swappable[: choice.level])
+            self._values.clear()
             self._values[choice] = Values(steps, swapped, self._costs[choice.mode])
             self._work += len(steps)
         return self._values[choice]
@@ -217,10 +234,12 @@ class Search:
     def _cut_steps(self, mode: Mode, cut: _Cut | None) -> list[Step] | None:
         """None if the cut changes nothing."""
         if (mode, cut) not in self._steps:
+            self._steps.clear()
+            self._values.clear()
             network, updates = self._plan.routes[mode].network, self._plan.optimizers
             wanted, steps = self._planner.exercises, self._prepared[mode]
             if cut:
-                stretches = find_stretches(steps, network, frozen_only=cut.frozen_only)
+                stretches = find_stretches(steps, network, front=cut.front)
                 always, batch_size = "micro_batch" in wanted, self._plan.batch_size
                 steps = in_micro_batches(stretches, batch_size, cut.samples, always=always) or []
             steps = gradients_in_parts(steps, network, updates, always="parts" in wanted)
@@ -229,21 +248,38 @@ class Search:
             self._steps[mode, cut] = steps or None
         return self._steps[mode, cut]
 
-    def _cuts(self, mode: Mode) -> list[_Cut | None]:
-        """No cut, and then halves, quarters and so on, as far as the schedule stays short."""
-        cuts: list[_Cut | None] = [None]
+    def _cuts(self, mode: Mode, front: int) -> Iterator[list[_Cut]]:
+        """Halves, quarters and so on, as far as the schedule stays short."""
         samples, nodes = self._plan.batch_size, self._plan.routes[mode].network.nodes.values()
-        prefix = mode == "train" and sum(not final.has_backward for final in nodes) > 2
+        frozen = sum(not final.has_backward and not final.node.is_loss for final in nodes) > 2
         while self._settings.micro_batch and samples > 1:
             samples = -(-samples // 2)
             if len(self._prepared[mode]) * self._plan.batch_size / samples > _MOST_STEPS:
                 break
-            cuts += (_Cut(samples, frozen_only) for frozen_only in [True] * prefix + [False])
-        return cuts
+            yield [*[_Cut(samples, front)] * frozen, _Cut(samples)]
 
     def _extreme_cuts(self, mode: Mode) -> Iterator[_Cut | None]:
-        finest = {cut and cut.frozen_only: cut for cut in self._cuts(mode)}
-        return (cut for cut in finest.values() if self._cut_steps(mode, cut))
+        """No cut, a coarse one, and the finest."""
+        yield None
+        ladder = list(self._cuts(mode, len(self._prepared[mode])))
+        for cuts in (*ladder[1:-1][:1], *ladder[-1:]):
+            yield from (
+                c for c in cuts if (mode == "train" or not c.front) and self._cut_steps(mode, c)
+            )
+
+    def _crowded_steps(self, mode: Mode, room_bytes: int) -> int:
+        """How many first steps hold all those of frozen layers that overfill the room."""
+        steps, nodes = self._prepared[mode], self._plan.routes[mode].network.nodes
+        buffers = find_lifetimes(Schedule(mode, tuple(steps)), aliasing=True).buffers
+        live = zip(steps, live_bytes(buffers, len(steps)).tolist(), strict=True)
+        ends = (
+            index + 1
+            for index, (step, size_bytes) in enumerate(live)
+            if size_bytes > room_bytes
+            and step.operation == "forward"
+            and not nodes[step.node].has_backward
+        )
+        return max(ends, default=1)
 
     def _levels(self, budget_bytes: int) -> list[int]:
         """Numbers of swapped tensors that are worth a try: evenly spaced in bytes, up to the one

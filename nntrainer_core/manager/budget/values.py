@@ -78,7 +78,7 @@ class Values:
         fetched = numbered(steps[-1].reads, "label") if steps[-1].operation == "fetch" else []
         self.fixed = {self.number_of[tensor] for tensor in fetched}
         self.seconds = sum(action.seconds for action in self.actions)
-        self.floor_bytes = max(map(self.least_bytes, self.actions))
+        self.floor_bytes = max(map(self._least_bytes, self.actions))
 
     def _number(self, steps: Sequence[Step], swapped: Collection[Tensor]) -> None:
         named = dict.fromkeys(tensor for step in steps for tensor in step.tensors)
@@ -148,7 +148,7 @@ class Values:
             remakers |= {value: remaker for value in action.makes if value not in changed}
         return remakers
 
-    def least_bytes(self, action: Action) -> int:
+    def _least_bytes(self, action: Action) -> int:
         shared = {source for _, source in action.in_place}
         return sum(self.sizes[v] for v in (*action.needs, *action.makes) if v not in shared)
 

@@ -62,7 +62,17 @@ class Convolution(WeightedLayer):
         self.request_weight(ctx, "filter", logical, order=order)
         self.request_bias(ctx, self.filters)
         places = shape if isinstance(self, Conv2DTranspose) else output
-        ctx.declare(flops=2 * shape.batch * places.height * places.width * math.prod(logical))
+        flops = 2 * shape.batch * places.height * places.width * math.prod(logical)
+        images, count = (
+            (output, shape.channel) if isinstance(self, Conv2DTranspose) else (shape, self.filters)
+        )
+        if (
+            winograd
+            and self.groups == 1
+            and kernels.winograd_is_faster(images.physical("nhwc"), count, self._window)
+        ):
+            flops //= 4  # the products that it really does
+        ctx.declare(flops=flops)
         ctx.declare(
             layout="nhwc",
             gradient_reads=["input"],
