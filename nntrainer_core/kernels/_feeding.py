@@ -65,9 +65,10 @@ class RecordReader:
         return not failure
 
 
-def range_test(x: Array, low: float, high: float) -> Callable[[], int]:
+def range_test(x: Array, low: float, high: float, *, threads: int = 1) -> Callable[[], int]:
     """A test, to be run many times, of whether all that x then holds is from low to high.
 
     NaN is in no range.
     """
-    return partial(lib.nnk_all_within, Call("range_test", 1).reads("x", x), x.size, low, high)
+    start = Call("range_test", threads).reads("x", x)
+    return partial(lib.nnk_all_within, start, x.size, low, high, threads)

@@ -97,12 +97,12 @@ class Feed:
                 program = runtime.program(mode, wanted)
                 if program is not bound:
                     bound, buffers = program, _buffers(runtime, program)
-                    is_sound = _quick_check(buffers, mode)
+                    is_sound = _quick_check(buffers, mode, runtime.plan.threads)
                 numbers, mark = source.read(buffers)
                 samples, self.mark = len(numbers), mark or self.mark
                 if not samples or (samples < room and self._drops(samples, done)):
                     break
-                scale_inputs(runtime, buffers.arrays[: len(buffers.inputs)], samples)
+                scale_inputs(runtime, program.inputs, samples)
                 if samples < wanted or not is_sound():
                     with calling(self._producer, "read" if self._random_access else "fill"):
                         _check(runtime, buffers.batch(numbers), samples, mode)
@@ -250,13 +250,13 @@ def _check(runtime: Runtime, batch: Batch, samples: int, mode: Mode) -> None:
         runtime.program(mode, samples).rehearse(found)
 
 
-def _quick_check(buffers: Buffers, mode: Mode) -> Callable[[], bool]:
+def _quick_check(buffers: Buffers, mode: Mode, threads: int) -> Callable[[], bool]:
     """A test, bound once, that passes only batches in which `_check` would find nothing."""
     ranges = [(array, port.bounds) for port, array in buffers.labels if port.bounds]
     ranges += [(array, (-_LARGEST, _LARGEST)) for _, array in buffers.inputs if mode == "train"]
     if any(array.dtype != np.float32 for array, _ in ranges):
         return lambda: False
-    tests = [kernels.range_test(array, *bounds) for array, bounds in ranges]
+    tests = [kernels.range_test(array, *bounds, threads=threads) for array, bounds in ranges]
     return lambda: all(map(operator.call, tests))
 
 

@@ -50,3 +50,13 @@ def test_a_range_test_sees_each_value(size):
             assert not within()
         x[i] = kept
         assert within()
+
+
+def test_a_range_test_on_several_threads_sees_the_ends_of_each_share():
+    x = np.zeros(3 * 32 * 1000 + 5, np.float32)
+    within = kernels.range_test(x, 0, 1, threads=3)
+    assert within()
+    for i in (0, 31_999, 32_000, 63_999, 64_000, 95_999, 96_004):
+        x[i] = np.nan
+        assert not within()
+        x[i] = 0

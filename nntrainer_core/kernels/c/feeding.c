@@ -92,7 +92,7 @@ int nnk_read_records(const struct nnk_records *records, const int64_t *indices) 
     return failure;
 }
 
-int nnk_all_within(const float *x, size_t count, float low, float high) {
+static bool all_within(const float *x, size_t count, float low, float high) {
     int inside = -1;
     size_t i = 0;
     /* A multiple of the vector's width, so that compilers vectorize the loop at -O2. */
@@ -100,4 +100,26 @@ int nnk_all_within(const float *x, size_t count, float low, float high) {
         inside &= -(x[i] >= low) & -(x[i] <= high);
     for (; i < count; i++) inside &= -(x[i] >= low) & -(x[i] <= high);
     return inside != 0;
+}
+
+struct range_test {
+    const float *x;
+    size_t count;
+    float low, high;
+    atomic_bool *failed;
+};
+
+static void test_share(const void *context, size_t index, size_t tasks) {
+    const struct range_test *test = context;
+    struct range own = share(test->count, RUN, index, tasks);
+    if (!all_within(test->x + own.begin, own.end - own.begin, test->low, test->high))
+        *test->failed = true;
+}
+
+/* Cut as a batch's reads are, so that each core tests what its own cache holds. */
+int nnk_all_within(const float *x, size_t count, float low, float high, size_t threads) {
+    atomic_bool failed = false;
+    struct range_test test = {x, count, low, high, &failed};
+    nnk_parallel(test_share, &test, task_count(4.0 * count, threads));
+    return !failed;
 }

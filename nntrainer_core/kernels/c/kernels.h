@@ -86,7 +86,7 @@ struct nnk_records {
 /* Returns 0, or errno, or -1 if the file ends too soon. */
 int nnk_read_records(const struct nnk_records *records, const int64_t *indices);
 /* Whether low <= x[i] <= high for every i, which NaN is not. */
-int nnk_all_within(const float *x, size_t count, float low, float high);
+int nnk_all_within(const float *x, size_t count, float low, float high, size_t threads);
 
 struct nnk_copy {
     size_t threads, bytes;
