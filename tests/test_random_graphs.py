@@ -12,7 +12,7 @@ from functools import cache
 import pytest
 
 import nntrainer_core as nn
-from nntrainer_core.manager import backward_steps, lifetimes, plan, route, update_steps
+from nntrainer_core.manager import backward_steps, lifetimes, planning, route, update_steps
 from nntrainer_plugins.layers import fused
 from tests.oracle import trial
 from tests.oracle.features import features
@@ -83,13 +83,13 @@ def test_dropout_drops_at_its_rate():
 
 
 def edit_schedules(monkeypatch, edit):
-    make = plan.make_schedule
+    make = planning.make_schedule
 
     def edited(*arguments):
         schedule = make(*arguments)
         return replace(schedule, steps=tuple(edit(list(schedule.steps))))
 
-    monkeypatch.setattr(plan, "make_schedule", edited)
+    monkeypatch.setattr(planning, "make_schedule", edited)
 
 
 def edit_lifetimes(monkeypatch, find):

@@ -5,7 +5,8 @@ from nntrainer_core.manager.executor import Program, StepView, Watcher
 from nntrainer_core.manager.finalize import FinalNode, Network
 from nntrainer_core.manager.fusing import Fusion
 from nntrainer_core.manager.interrupts import deferred_interrupts
-from nntrainer_core.manager.plan import LayerPlan, Plan, make_plan
+from nntrainer_core.manager.plan import LayerPlan, Plan
+from nntrainer_core.manager.planning import make_plan
 from nntrainer_core.manager.route import Route
 from nntrainer_core.manager.schedule import Mode, Schedule, Step
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def _no_thread_is_left():
     before = threading.enumerate()
     yield
-    assert threading.enumerate() == before
+    assert set(threading.enumerate()) <= set(before)  # an earlier test's may have ended
 
 
 def meddle(run):
