@@ -199,6 +199,8 @@ class Model:
         """
         runtime = self._runtime
         with runtime.entered():
+            if batch_size is not None and not runtime.is_planned:
+                runtime.resize(batch_size)  # the model's own may not fit its budget
             runtime.require("train")
             if x is None and y is not None:
                 raise Error("y was given without x")

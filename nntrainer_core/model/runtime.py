@@ -66,6 +66,10 @@ class Runtime:
         return self._entry
 
     @property
+    def is_planned(self) -> bool:
+        return self._plan is not None
+
+    @property
     def plan(self) -> Plan:
         if self._plan is None:
             self._plan = compile_plan(self.description, self.app)
@@ -73,12 +77,12 @@ class Runtime:
 
     @property
     def arena(self) -> Arena:
-        """For weights and inference, which are the same whatever is frozen.
+        """For weights and inference.
 
-        Freezing moves into a new arena only for training, so that looking at a model between two
-        calls of `set_trainable` does not cost it the optimizer's state.
+        A model that trains moves into a new arena only for training, so that looking at it between
+        two calls of `set_trainable` does not cost it the optimizer's state.
         """
-        return self._arena or self.training_arena
+        return self._arena if self._arena and self._arena.plan.training else self.training_arena
 
     @property
     def training_arena(self) -> Arena:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from nntrainer_core.context import Array
 from nntrainer_core.errors import Error, suggestion
+from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.manager.pieces import copy_in_pieces
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.tensor import Tensor
@@ -45,7 +46,11 @@ class Weights(Mapping[str, Array]):
                 raise Error(
                     f"cannot set '{name}': found {array.shape}, but it needs {weight.shape}"
                 )
-            copy_in_pieces(array.reshape(weight.shape), self._runtime.arena.target(weight))
+            # The arena may date from before an unfreezing, and would round the new values.
+            planned, arena = self._runtime.plan.weights_by_name[name.lower()], self._runtime.arena
+            if is_narrow(weight) and not is_narrow(planned):
+                weight, arena = planned, self._runtime.training_arena
+            copy_in_pieces(array.reshape(weight.shape), arena.target(weight))
 
     def __iter__(self) -> Iterator[str]:
         with self._runtime.entered():

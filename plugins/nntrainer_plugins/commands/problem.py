@@ -11,7 +11,9 @@ from nntrainer_plugins.planners.packed import Packed
 # Here the layout is the whole job, so it gets seconds where a model's gets hundredths.
 EFFORT = 60
 _ALIGNMENT_BYTES = 64  # planners count on sizes that are multiples of this
-_FOR_MODELS = "batch_size threads accumulate_steps memory_budget swap_dir inference plot_budgets"
+_FOR_MODELS = (
+    "batch_size threads accumulate_steps memory_budget swap_dir bfloat16 inference plot_budgets"
+)
 
 
 def plan_problem(args: argparse.Namespace) -> dict[str, Any]:

@@ -168,6 +168,24 @@ def test_weights_stay_float32_to_users_and_files(suffix, tmp_path):
     assert (model.weights["c1/filter"] != rounded(model.weights["c1/filter"])).any()
 
 
+def test_a_weight_that_is_set_after_unfreezing_is_not_rounded():
+    model, wanted = network(bfloat16="frozen_weights"), network(seed=1).weights["wide/weight"]
+    train(model)
+    model.set_trainable("wide", True)
+    model.weights["wide/weight"] = wanted
+    assert np.array_equal(model.weights["wide/weight"], wanted)
+
+
+def test_freezing_a_loaded_model_for_prediction_gives_it_the_planned_arena(tmp_path):
+    network().save(path := tmp_path / "m.safetensors")
+    model = nn.Model.load(path, optimizer=None, bfloat16="frozen_weights")
+    before_bytes, sizes = model.plan().arena_bytes, set()
+    model.set_trainable("*", False)
+    with model.watch(lambda view, run: (sizes.add(len(view.arena)), run())):
+        model.predict(np.ones((2, 3, 8, 8)))
+    assert sizes == {model.plan().arena_bytes} != {before_bytes}
+
+
 def test_a_checkpoint_keeps_the_choice_and_a_flag_overrules_it(tmp_path, capsys):
     model, path = network(bfloat16=BOTH), tmp_path / "m.safetensors"
     train(model)

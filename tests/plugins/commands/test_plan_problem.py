@@ -84,6 +84,7 @@ def test_rows_are_limited_and_other_columns_are_not_ignored_in_silence(plan, mon
 
 def test_options_are_checked(plan, run):
     assert "--memory-budget is for a model" in plan(PROBLEM, "--memory-budget", "1m").error
+    assert "--bfloat16 is for a model" in plan(PROBLEM, "--bfloat16", "activations").error
     assert "only planner.KEY" in plan(PROBLEM, "--set", "fc.unit=1").error
     assert "[planner] effort" in plan(PROBLEM, "--set", "planner.effort=-1").error
     assert "Did you mean 'packed'" in plan(PROBLEM, "--planner", "paked").error

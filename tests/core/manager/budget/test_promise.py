@@ -116,6 +116,19 @@ def test_a_change_that_does_not_fit_is_refused_and_loses_nothing():
     assert same_weights(model, twin)
 
 
+def test_the_batch_size_given_to_fit_is_the_one_that_must_fit():
+    budget = chain(1, batch_size=4).plan().arena_bytes
+    model = chain(1, batch_size=4096, memory_budget=budget, micro_batch=False)
+    assert model.fit(*batch(8), batch_size=4)[0].samples == 8
+
+
+def test_a_refusal_counts_the_batch_queue():
+    x, y = batch()
+    data = nn.producer("arrays", x=x, y=y, buffer_size=512)
+    with pytest.raises(nn.Error, match=r"1\.0 MiB for the batch queue.* lower buffer_size"):
+        chain(1, batch_size=4, train_set=data, memory_budget="1MiB").plan()
+
+
 def outline(folder):
     """A plan in full, as text."""
     plan = chain(2, batch_size=2, memory_budget="min", swap_dir=folder).plan()
