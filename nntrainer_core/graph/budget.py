@@ -19,12 +19,14 @@ class Budget:
     size_bytes: int | None
 
     @classmethod
-    def parse(cls, value: object) -> Self:
+    def parse(cls, value: object) -> Self | None:
         """`MB` is a million bytes, and `MiB` and a bare `M` are 2^20. A number alone is bytes."""
         if isinstance(value, cls):
             return value
         is_huge = isinstance(value, int) and value.bit_length() > 64
         text = "" if is_huge else str(value).strip().lower()
+        if text == "none":  # to lift the budget that a file has
+            return None
         if text in ("min", "minimum"):
             return cls(None)
         if match := _SIZE.fullmatch(text):

@@ -155,7 +155,8 @@ class Search:
         if not levels:
             return
         front = self._crowded_steps(mode, budget_bytes - self._resident_bytes(levels[-1]))
-        for cuts in [None], *self._cuts(mode, front):
+        ladder: list[Sequence[_Cut | None]] = [[None], *self._cuts(mode, front)]
+        for cuts in ladder:
             least_seconds = []
             for cut in cuts:
                 for level in levels if self._cut_steps(mode, cut) else ():

@@ -41,3 +41,8 @@ def test_a_size_that_is_rounded_up_is_enough_when_typed_back():
     for size_bytes in np.unique(np.geomspace(1, 2**42, 2000).astype(np.int64)).tolist():
         typed_back = Budget.parse(size_text(size_bytes, round_up=True)).size_bytes
         assert size_bytes <= typed_back <= 1.1 * size_bytes
+
+
+def test_none_lifts_a_budget():
+    settings = nn.Settings(memory_budget="1MiB").with_properties(memory_budget="None")
+    assert settings.memory_budget is None
