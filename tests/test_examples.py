@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,7 +79,10 @@ def test_the_python_lenet_is_the_model_files(demo, capsys):
 
 
 def test_the_manuals_examples_run(demo):
-    lines = re.findall(r"^nntrainer (.*)", (ROOT / "docs/command-line.md").read_text(), re.M)
+    manual = (ROOT / "docs/command-line.md").read_text()
+    for text, name in re.findall(r"^printf '(.*)' > (.*)", manual, re.M):
+        Path(name).write_text(text.replace("\\n", "\n"))
+    lines = re.findall(r"^nntrainer (.*)", manual, re.M)
     assert len(lines) > 10
     for line in lines:
         assert main(shlex.split(line, comments=True)) == 0, line

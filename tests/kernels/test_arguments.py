@@ -33,6 +33,7 @@ def good_calls():
         "axpy": ([2.0, f(6), f(6)], "y"),
         "moving_average": ([f(6), f(6), 0.9], "moving"),
         "sum_squares": ([f(6), f(1)], "out"),
+        "range_test": ([f(6), 0.0, 1.0], ""),
         "extent": ([f(6), f(1)], "out"),
         "bfloat16_narrow": ([f(6), f(6, dtype=np.uint16)], "out"),
         "bfloat16_widen": ([f(6, dtype=np.uint16), f(6)], "out"),
@@ -185,7 +186,8 @@ class GoodCall:
         self.name, self.written = name, written.split()
         self.arguments = dict(zip(parameters(name), values, strict=False))
         self.arrays = {k: v for k, v in self.arguments.items() if isinstance(v, np.ndarray)}
-        assert getattr(kernels, name)(**self.arguments) is None
+        result = getattr(kernels, name)(**self.arguments)
+        assert callable(result) if name == "range_test" else result is None
 
     def refuses(self, message, **changes):
         with pytest.raises(Error, match=f"^{self.name}: .*{message}"):
