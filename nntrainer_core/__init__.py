@@ -46,6 +46,8 @@ from nntrainer_core.errors import Error, Place, located, suggestion
 from nntrainer_core.graph import Description, Graph, Node, Settings, size_text, walk_shapes
 from nntrainer_core.manager import FinalNode, Fusion, Network, Plan, StepView
 from nntrainer_core.model import (
+    Architecture,
+    Backbone,
     Callback,
     Confusion,
     EpochResult,
@@ -53,6 +55,7 @@ from nntrainer_core.model import (
     History,
     LoadReport,
     Model,
+    Pretrained,
     Profile,
     ProfileEvent,
     Progress,
@@ -69,6 +72,7 @@ from nntrainer_core.model import (
     plan_summary,
     plan_tables,
 )
+from nntrainer_core.model import Slot as _Slot
 from nntrainer_core.planner import Buffer, Planner, height_bytes, lower_bound_bytes, validate_layout
 from nntrainer_core.tensor import InitializerName, Shape, Tensor, TensorKind
 
@@ -88,6 +92,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Score",
     "Shape",
     "TrainingRun",
+    "backbone",
     "callback",
     "layer",
     "loss",
@@ -96,7 +101,9 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "scheduler",
     # Writing plugins.
     "API_VERSION",
+    "Architecture",
     "Array",
+    "Backbone",
     "Batch",
     "Buffer",
     "Callback",
@@ -112,6 +119,7 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "OptimizerInitContext",
     "Planner",
     "Plugin",
+    "Pretrained",
     "Producer",
     "RunContext",
     "Scheduler",
@@ -187,6 +195,15 @@ def native_type(library: str | os.PathLike[str], name: str) -> type[Layer]:
 def layer(type_name: str, /, **properties: Any) -> Layer:
     """A layer by the name of its type: `nn.layer("conv2d", filters=6, kernel_size=5)`."""
     return AppContext.default().create(Layer, type_name, **properties)
+
+
+def backbone(source: str | os.PathLike[str], /, name: str = "backbone", **keys: Any) -> Layer:
+    """A pretrained network, for a list of layers: a file, a folder, or a name on the hub.
+
+    Its layers join the model as `name/layer`, frozen unless `trainable=True`. `output_layer` cuts
+    it, and `input_shape` fixes the sizes that it leaves free.
+    """
+    return _Slot(backbone=os.fspath(source), name=name, **keys)
 
 
 def loss(type_name: str, /, **properties: Any) -> Loss:

@@ -1,12 +1,13 @@
 """The user's own description of a model. Passes never change it, and it is what gets saved."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from nntrainer_core import kernels
 from nntrainer_core.context import (
+    Array,
     Configurable,
     Connection,
     Layer,
@@ -122,3 +123,5 @@ class Description:
     settings: Settings
     data_sets: Mapping[str, Producer]
     queued_batches: int = 0  # the most that a producer passed to `fit` has asked to read ahead
+    # What a pretrained network brings, by name. A model keeps it only until it has an arena.
+    first_weights: Mapping[str, Callable[[], Array]] = field(default_factory=dict)

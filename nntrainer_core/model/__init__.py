@@ -6,9 +6,11 @@ from nntrainer_core.model.callback import Callback
 from nntrainer_core.model.confusion import Confusion
 from nntrainer_core.model.matching import LoadReport
 from nntrainer_core.model.model import Model
+from nntrainer_core.model.pretrained import Architecture, Backbone, Pretrained
 from nntrainer_core.model.profiling import Profile, ProfileEvent
 from nntrainer_core.model.scoring import Score
 from nntrainer_core.model.sections import Section
+from nntrainer_core.model.splicing import Slot
 from nntrainer_core.model.storage import (
     Format,
     Progress,
@@ -22,6 +24,8 @@ from nntrainer_core.model.training import EpochResult, History, TrainingRun
 from nntrainer_core.model.wording import counted
 
 __all__ = [
+    "Architecture",
+    "Backbone",
     "Callback",
     "Confusion",
     "EpochResult",
@@ -29,12 +33,14 @@ __all__ = [
     "History",
     "LoadReport",
     "Model",
+    "Pretrained",
     "Profile",
     "ProfileEvent",
     "Progress",
     "RunState",
     "Score",
     "Section",
+    "Slot",
     "Snapshot",
     "TrainingRun",
     "array_pieces",

@@ -25,6 +25,7 @@ from nntrainer_core.context import (
 from nntrainer_core.context.values import shown
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.graph import RESERVED_NAMES, Description, Settings
+from nntrainer_core.model.splicing import splice
 
 C = TypeVar("C", bound=Configurable)
 P = TypeVar("P", bound=Plugin)
@@ -44,6 +45,7 @@ def describe(
     settings = adopted(settings, "Model", app)
     with located(place_of(settings)):
         named = _named_layers(layers, app)
+    spliced = splice(named, settings, app)
     if isinstance(optimizer, str):
         with located(Place("Optimizer"), "type"):
             optimizer = app.create(Optimizer, optimizer)
@@ -52,16 +54,17 @@ def describe(
         return None if value is None else adopted(_checked(value, kind, section), section, app)
 
     return Description(
-        layers=named,
+        layers=tuple(spliced.layers),
         loss=loss.strip().lower() if isinstance(loss, str) else own(loss, Loss, "loss"),
         optimizer=own(optimizer, Optimizer, "Optimizer"),
         scheduler=own(scheduler, Scheduler, "LearningRateScheduler"),
-        settings=settings,
+        settings=spliced.settings,
         data_sets={
             name: as_producer(app, value, None, name)
             for name, value in data_sets.items()
             if value is not None
         },
+        first_weights=spliced.weights,
     )
 
 

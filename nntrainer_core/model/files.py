@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Layer, calling, first_not_finite
+from nntrainer_core.context import Connection, Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
+from nntrainer_core.graph import Settings
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.manager.pieces import array_pieces
+from nntrainer_core.model.describing import describe
 from nntrainer_core.model.learning import forget_skipped, take_over
-from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
+from nntrainer_core.model.matching import Listing, LoadReport, match, refuse_misfits
+from nntrainer_core.model.pretrained import Backbone, read_pretrained, runner_name
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section, from_sections, overridden, to_sections
+from nntrainer_core.model.splicing import needed_part
 from nntrainer_core.model.storage import (
     Format,
     Snapshot,
@@ -33,6 +37,8 @@ def load(
     keywords: Mapping[str, Any],
     skip: Sequence[str] = (),
 ) -> Runtime:
+    if (runner := runner_name(path, app)) and not _is_description(path, app):
+        return _load_pretrained(path, runner, app, overrides, dict(keywords), skip)
     with _reading(path, app, "read_description") as reader:
         keywords = dict(keywords)
         for key in reader.declared_properties().keys() & keywords:
@@ -47,6 +53,42 @@ def load(
             forget_skipped(runtime, report.loaded, given)
     elif skip:
         raise Error("it holds no weights, so there are none to skip", place=Place(file=str(path)))
+    return runtime
+
+
+def _is_description(path: Path, app: AppContext) -> bool:
+    with suppress(Error):
+        return _describes(format_for(path, app))
+    return False
+
+
+def _load_pretrained(
+    path: Path,
+    runner: str,
+    app: AppContext,
+    overrides: Mapping[str, Any],
+    keywords: dict[str, Any],
+    skip: Sequence[str],
+) -> Runtime:
+    own = app.find(Backbone, runner).declared_properties().keys() & keywords
+    keys = {"head": True} | {key: keywords.pop(key) for key in own}
+    network = needed_part(read_pretrained(path, app, keys))
+    settings = Settings(**network.settings)
+    if len(network.outputs) > 1:
+        settings.label_layers = tuple(map(Connection.parse, network.outputs))
+    plain = describe(app, network.layers, None, None, None, settings, {})
+    sections = [
+        replace(section, place=Place(section.name, file=str(path)))
+        for section in to_sections(plain, app, app.working_directory)
+    ]
+    description = from_sections(overridden(sections, overrides), app, keywords)
+    listing: Listing = dict.fromkeys(network.weights, ("float32", ()))
+    loaded = match(listing, listing, skip).loaded
+    weights = {name: network.weights[name] for name in loaded}
+    runtime = Runtime(replace(description, first_weights=weights), app)
+    given = {*keywords, *(key.lower().removeprefix("model.") for key in overrides)}
+    if skip:
+        forget_skipped(runtime, loaded, given)
     return runtime
 
 

@@ -7,12 +7,15 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
+
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Array, Clock, calling, place_of
 from nntrainer_core.errors import Error, located
 from nntrainer_core.graph import Description
 from nntrainer_core.manager import Arena, Mode, Plan, Program, Watcher, deferred_interrupts
 from nntrainer_core.manager.accumulation import BATCHES, UPDATES
+from nntrainer_core.manager.pieces import copy_in_pieces
 from nntrainer_core.manager.skipping import SKIPPED
 from nntrainer_core.model.compiling import choose_scheduler, compile_plan
 from nntrainer_core.model.locking import ModelLock
@@ -43,7 +46,8 @@ class Runtime:
     """Plans on first need, allocates on first use, and carries the weights across a new plan."""
 
     def __init__(self, description: Description, app: AppContext) -> None:
-        self.description = description
+        self.description = replace(description, first_weights={})
+        self.first_weights = description.first_weights
         self.app = app
         self.clock = Clock(description.settings.seed)
         self.epoch = 0
@@ -191,6 +195,7 @@ class Runtime:
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
         twin.holds_half_a_step, twin.learnt = self.holds_half_a_step, set(self.learnt)
+        twin.first_weights = self.first_weights
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
             # The layers that this arena was planned for may since have been frozen.
@@ -227,12 +232,25 @@ class Runtime:
             self.holds_half_a_step |= program.stopped_between_updates
             raise
 
+    def _put_first_weights(self, arena: Arena) -> None:
+        for name, read in self.first_weights.items():
+            weight, values = arena.plan.weights_by_name.get(name), read()
+            if weight is None or values.shape != weight.shape:
+                needs = f"needs {weight.shape}" if weight else "has no such weight"
+                raise Error(
+                    f"cannot load '{name}': the pretrained network holds {values.shape}, but the "
+                    f"model {needs}. To train that layer afresh, skip it."
+                )
+            copy_in_pieces(values.astype(np.float32, copy=False), arena.target(weight))
+        self.first_weights = {}
+
     def _move_into(self, plan: Plan, old: Arena | None, *, release: bool) -> None:
         if self.halt_queue:
             self.halt_queue()
         with deferred_interrupts(), located(place_of(self.description.settings)):
             arena = Arena(plan)
             arena.take_over(old, self.clock.seed, release=release)
+            self._put_first_weights(arena)
             self._arena = arena
             self._programs.clear()
             self._first_iterations = {

@@ -21,6 +21,7 @@ from nntrainer_core.context import (
 from nntrainer_core.errors import Error, Place, located, suggestion
 from nntrainer_core.graph import DATA_SETS, RESERVED_NAMES, Description, Settings
 from nntrainer_core.model.describing import MAX_LAYERS, describe
+from nntrainer_core.model.splicing import Slot
 
 P = TypeVar("P", bound=Plugin)
 
@@ -34,7 +35,8 @@ class Section:
     """A name and its keys, in lower case. `type` names the plugin.
 
     The names `model`, `optimizer`, `learningratescheduler`, `train_set`, `valid_set` and
-    `test_set` mean what they do in an INI file, and any other section is a layer. `distribution`
+    `test_set` mean what they do in an INI file, and any other section is a layer, or with
+    `backbone` in place of `type` a pretrained network. `distribution`
     records who provided the type, which in `model` is the loss.
     """
 
@@ -104,7 +106,7 @@ def from_sections(
     set_place(settings, replace(model.place, key_lines=lines))
 
     layers = [
-        _create(replace(section, values={**section.values, "name": section.name}), Layer, app)
+        _layer(replace(section, values={**section.values, "name": section.name}), app)
         for section in sections
         if section.name not in RESERVED_NAMES
     ]
@@ -163,6 +165,15 @@ def _check_size(sections: Sequence[Section], layers: int) -> None:
         if count > limit:
             place = Place(file=sections[0].place.file)
             raise Error(f"it lists {count:,} {what}, but the limit is {limit:,}", place=place)
+
+
+def _layer(section: Section, app: AppContext) -> Layer:
+    if "type" in section.values or "backbone" not in section.values:
+        return _create(section, Layer, app)
+    with located(section.place):
+        slot = Slot(**section.values)
+    set_place(slot, section.place)
+    return slot
 
 
 def _create(section: Section, kind: type[P], app: AppContext, type_key: str = "type") -> P:

@@ -135,7 +135,8 @@ class Backbones:
         return sections, edited(model, lists)
 
     def _is_backbone(self, section: nn.Section) -> bool:
-        asks = is_layer(section) and "backbone" in section.values
+        """Whether it names another INI file. Any other source is for the core's runners."""
+        asks = is_layer(section) and section.values.get("backbone", "").lower().endswith(".ini")
         return asks and "backbone" not in declared_by(section, self._app)
 
     def _overridden(self, section: nn.Section, overrides: dict[str, Any]) -> nn.Section:
@@ -172,11 +173,6 @@ class Backbones:
         return self._sizes.setdefault(file, _Size(layers, characters, names, depth))
 
     def _open(self, given: Path, chain: Sequence[IniFile]) -> IniFile:
-        if given.suffix.lower() != ".ini":
-            raise nn.Error(
-                f"found {given.name[:60]!r}, which nntrainer-core does not support yet. "
-                "It needs an .ini file."
-            )
         _check(_Size(0, self._characters_read, 0, len(chain)))
         # NNTrainer looks beside the top file, even for a backbone's backbone.
         beside = [file.path.resolve().parent for file in (chain[0], chain[-1])]
