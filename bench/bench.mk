@@ -45,3 +45,18 @@ bench-startup: $(RUN_ENV) $(PEER_ENV)
 test-peer: $(ENV) $(PEER_ENV)
 	NNTRAINER_PEER_SITE=$$($(PEER_PYTHON) -c "import site; print(site.getsitepackages()[0])") \
 		$(PY) -m pytest tests/peer/test_*.py
+
+# torchvision and timm do not import beside the benchmarks' PyTorch, so they have their own.
+VISION_VENV := .venv-vision
+
+$(VISION_VENV)/.installed:
+	test -x $(VISION_VENV)/bin/python || $(PYTHON) -m venv $(VISION_VENV)
+	$(VISION_VENV)/bin/python -m pip install --quiet torch==2.14.1 torchvision==0.29.1 \
+		timm transformers peft onnx onnxscript pillow
+	touch $@
+
+# Imported models against their sources. It downloads models from the Hugging Face hub.
+.PHONY: test-pretrained
+test-pretrained: $(ENV) $(VISION_VENV)/.installed $(KERAS_VENV)/.installed
+	NNTRAINER_VISION_PYTHON=$(VISION_VENV)/bin/python NNTRAINER_KERAS_PYTHON=$(KERAS_VENV)/bin/python \
+		$(PY) -m pytest tests/pretrained/test_*.py

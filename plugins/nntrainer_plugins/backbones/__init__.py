@@ -1,0 +1,1 @@
+"""Runners: each turns one kind of pretrained network into layers."""
