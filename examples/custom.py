@@ -30,6 +30,9 @@ class Snake(nn.Layer):
         a = ctx.weights["a"]
         ctx.input_grad = (1 + a * np.sin(2 * a * ctx.input)) * ctx.output_grad
 
+    def export(self, ctx):  # for model.save("wave.onnx") and model.save("wave.tflite")
+        return ctx.input + np.sin(ctx.weights["a"] * ctx.input) ** 2
+
 
 class Pinball(nn.Loss):
     """Is least where that share of the labels lies under the output (Koenker and Bassett, 1978)."""

@@ -20,6 +20,7 @@ from nntrainer_core.context.contract import (
 )
 from nntrainer_core.context.distribute import folded, row_count, unfolded
 from nntrainer_core.context.example import Example
+from nntrainer_core.context.export_context import ExportContext
 from nntrainer_core.context.init_context import InitContext
 from nntrainer_core.context.layer import Layer, Loss, implements
 from nntrainer_core.context.names import Connection, layer_name
@@ -58,6 +59,7 @@ __all__ = [
     "DataContext",
     "Declarations",
     "Example",
+    "ExportContext",
     "InitContext",
     "Layer",
     "Lifespan",

@@ -1,7 +1,8 @@
 """The base classes of layers and losses."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from nntrainer_core.context.export_context import ExportContext
 from nntrainer_core.context.init_context import InitContext
 from nntrainer_core.context.names import Connection
 from nntrainer_core.context.plugin import Computing
@@ -68,6 +69,14 @@ class Layer(Computing):
 
     def backward(self, ctx: RunContext) -> None:
         """Write those of `ctx.grads` and `ctx.input_grads` that are not None."""
+        raise NotImplementedError
+
+    def export(self, ctx: ExportContext) -> Any:
+        """Return what `forward` gives in inference, for an .onnx or .tflite file.
+
+        Several outputs are a list. Raise `nn.Error` for a case that cannot be exported. A subclass
+        with a `forward` of its own needs an `export` of its own.
+        """
         raise NotImplementedError
 
 

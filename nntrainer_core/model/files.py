@@ -15,7 +15,7 @@ from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.describing import describe
-from nntrainer_core.model.learning import forget_skipped, take_over
+from nntrainer_core.model.learning import forget_skipped, known_to_model, take_over
 from nntrainer_core.model.matching import Listing, LoadReport, match, refuse_misfits
 from nntrainer_core.model.pretrained import Backbone, read_pretrained, runner_name
 from nntrainer_core.model.runtime import Runtime
@@ -145,9 +145,12 @@ def _matched(runtime: Runtime, path: Path, skip: Sequence[str], partial: bool | 
         return report
 
 
-def save(runtime: Runtime, path: Path) -> None:
+def save(runtime: Runtime, path: Path, *, properties: Mapping[str, Any] | None = None) -> None:
     with located(Place(file=str(path))):
-        writer = format_for(path, runtime.app)
+        writer = format_for(path, runtime.app, **properties or {})
+    if writer.inference_only:
+        _export(runtime, path, writer)
+        return
     description, snapshot = runtime.description, Snapshot((), {}, None, {}, runtime.progress)
     if writer.holds_weights:
         _check_sound(runtime, path)
@@ -169,6 +172,14 @@ def save(runtime: Runtime, path: Path) -> None:
         writer.write(file, snapshot)
 
 
+def _export(runtime: Runtime, path: Path, writer: Format) -> None:
+    known_to_model(runtime)  # refuses class names and scaling that do not fit, as predict does
+    _check_sound(runtime, path)
+    snapshot = replace(_snapshot(runtime), plan=runtime.plan, settings=runtime.description.settings)
+    with atomic_write(path) as file, located(Place(file=str(path))):
+        writer.write(file, snapshot)
+
+
 def described_in(path: Path, app: AppContext) -> Sequence[Section]:
     """The file's description, which is empty if its format has none."""
     with _reading(path, app, "read_description") as reader:
@@ -177,6 +188,11 @@ def described_in(path: Path, app: AppContext) -> Sequence[Section]:
 
 def check_can_save(runtime: Runtime, path: Path) -> None:
     writer, scaling = format_for(path, runtime.app), runtime.description.settings.input_scaling
+    if writer.inference_only:
+        raise Error(
+            f"{path.name} would be an inference model, from which training cannot go on. Save to "
+            "a .safetensors file, and convert that afterwards."
+        )
     if not writer.holds_weights:
         raise Error(f"{path.name} would hold no weights. Save to a .safetensors file.")
     if scaling and any(scaling.statistics) and "input_scaling" in _left_out(runtime, writer):

@@ -298,10 +298,13 @@ class Model:
         with self._runtime.entered():
             return self._of(self._runtime.clone())
 
-    def save(self, path: PathLike) -> None:
-        """Write the format that the suffix picks. An earlier file survives any failure."""
+    def save(self, path: PathLike, /, **properties: Any) -> None:
+        """Write the format that the suffix picks. An earlier file survives any failure.
+
+        `properties` are the format's, such as the `batch_size` of a .tflite file.
+        """
         with self._runtime.entered():
-            files.save(self._runtime, _path(path, self._runtime.app))
+            files.save(self._runtime, _path(path, self._runtime.app), properties=properties)
 
     def load_weights(
         self,

@@ -14,6 +14,8 @@ from typing import Any, BinaryIO, ClassVar
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Array, Layer, Plugin
 from nntrainer_core.errors import Error
+from nntrainer_core.graph import Settings
+from nntrainer_core.manager import Plan
 from nntrainer_core.model.matching import Listing
 from nntrainer_core.model.sections import Section
 
@@ -54,7 +56,8 @@ class Snapshot:
     counts of updates. `sections` is empty when the format is reading.
     `users` has, for each weight, the layers that use it: one, unless it is shared. Read and write
     the values through `array_pieces`: a weight that is held as bfloat16, or swapped, may be a
-    stand-in with only an array's shape, dtype and sizes.
+    stand-in with only an array's shape, dtype and sizes. A format that is `inference_only` gets
+    `plan` and `settings` in place of `sections`.
     """
 
     sections: Sequence[Section]
@@ -63,19 +66,23 @@ class Snapshot:
     optimizer_state: Mapping[str, Mapping[str, Array]]
     progress: Progress
     users: Mapping[str, Sequence[Layer]] = field(default_factory=dict)
+    plan: Plan | None = None
+    settings: Settings = field(default_factory=Settings)
 
 
 class Format(Plugin):
     """Reads and writes one kind of file. Its name is the suffix, without the dot.
 
     The core adds the file's name to an `Error` that has no place, and reports `OSError`. A
-    format's properties are keywords of `nn.Model.load`.
+    format's properties are keywords of `nn.Model.load` and `Model.save`.
     """
 
     plugin_kind: ClassVar[str] = "format"
     plugin_group: ClassVar[str] = "nntrainer.formats"
 
     holds_weights: ClassVar[bool] = True
+    # True for a file that another runtime predicts with, and from which no training can go on.
+    inference_only: ClassVar[bool] = False
 
     _app: AppContext | None = None
 
@@ -115,7 +122,7 @@ class Format(Plugin):
         raise Error("this kind of file can be read, but not written")
 
 
-def format_for(path: Path, app: AppContext) -> Format:
+def format_for(path: Path, app: AppContext, /, **properties: Any) -> Format:
     suffix = path.suffix.lower().removeprefix(".")
     known = sorted({provider.name for provider in app.providers(Format.plugin_group)})
     if suffix not in known:
@@ -123,7 +130,7 @@ def format_for(path: Path, app: AppContext) -> Format:
         raise Error(
             f"the suffix picks the format: found {found}, but it needs .{' or .'.join(known)}"
         )
-    chosen = app.create(Format, suffix)
+    chosen = app.create(Format, suffix, **properties)
     chosen._app = app
     return chosen
 

@@ -6,12 +6,12 @@ import pytest
 import nntrainer_core as nn
 from nntrainer_sdk import check
 from nntrainer_sdk.conformance.suite import KINDS, collect
-from tests.sdk import broken_budget, broken_indices, broken_layers, broken_others
+from tests.sdk import broken_budget, broken_exports, broken_indices, broken_layers, broken_others
 from tests.support import Gain
 
 BROKEN = [
     cls
-    for module in (broken_budget, broken_indices, broken_layers, broken_others)
+    for module in (broken_budget, broken_exports, broken_indices, broken_layers, broken_others)
     for cls in vars(module).values()
     if isinstance(cls, type) and "caught_by" in vars(cls)
 ]

@@ -1,5 +1,6 @@
 import stat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -61,3 +62,6 @@ class Centering(nn.Layer):
             at = int(finite.argmin())
             raise refusal(f"holds {feature[at]} as value {at}, but it needs finite numbers")
         return feature.reshape(shape.sample)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.input - self._feature

@@ -1,3 +1,5 @@
+from typing import Any
+
 import nntrainer_core as nn
 from nntrainer_contrib_layers import LIBRARY
 
@@ -8,3 +10,6 @@ class CustomPow(nn.native_type(LIBRARY, "custom_pow")):  # type: ignore[misc]
         nn.Example(exponent=0.5, input_shape="7", input_range=(0.5, 2)),
         nn.Example(exponent=-1.5, input_shape="7", input_range=(0.5, 2)),
     )
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.input**self.exponent

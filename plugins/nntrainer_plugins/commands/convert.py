@@ -21,6 +21,7 @@ class Convert(nn.Command):
     """Write a model in another format.
 
     The suffixes pick the formats. Optimizer state and counters go along where both hold them.
+    An .onnx or .tflite file is an inference model for another runtime.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
@@ -33,6 +34,14 @@ class Convert(nn.Command):
         add_override_argument(parser)
         parser.add_argument(
             "--inference", action="store_true", help="leave out the optimizer and the data sets"
+        )
+        parser.add_argument(
+            "--option",
+            metavar="KEY=VALUE",
+            type=_option,
+            action="append",
+            default=[],
+            help="a property of OUT's format, as in batch_size=8 for .tflite; may be repeated",
         )
 
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
@@ -54,9 +63,16 @@ class Convert(nn.Command):
                 "Add --weights FILE.",
                 stacklevel=1,
             )
-        model.save(args.output)
+        model.save(args.output, **dict(args.option))
         if args.weights and not keeps_them:
             warnings.warn(f"{args.output} holds no weights, so they were left out", stacklevel=1)
         size_bytes = os.path.getsize(args.output)
         self.say(f"Saved {args.output} ({nn.size_text(size_bytes)})")
         return {"saved": args.output, "size_bytes": size_bytes, **loading_result(args)}
+
+
+def _option(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"found {text!r}, but it needs key=value")
+    return key.strip(), value.strip()

@@ -1,5 +1,5 @@
 import copy
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -82,3 +82,6 @@ class Activation(ElementwiseLayer):
             kernels.softmax_derivative(y, dy, dx, threads=ctx.threads)
         else:
             super().calc_derivative(ctx)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.input if self._applied else ctx.activation(self.activation, ctx.input)

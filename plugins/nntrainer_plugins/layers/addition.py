@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -47,3 +48,6 @@ class Addition(nn.Layer):
         for dx in ctx.input_grads:
             if dx is not None:
                 kernels.copy(ctx.output_grad, dx, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return sum(ctx.inputs[1:], ctx.input)

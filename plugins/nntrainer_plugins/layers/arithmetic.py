@@ -3,7 +3,9 @@
 The derivative for b always comes first, since that for a may overwrite the incoming one.
 """
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
+
+import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -32,6 +34,9 @@ class BinaryLayer(nn.Layer):
     def forward(self, ctx: nn.RunContext) -> None:
         a, b = ctx.inputs
         kernels.strided_combine(self.operation, a, b, ctx.output, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return getattr(np, self.operation)(*ctx.inputs)
 
 
 class SignedSum(BinaryLayer):
@@ -125,3 +130,6 @@ class SwiGLU(BinaryLayer):
     def _gate(self, ctx: nn.RunContext, values: nn.Array, out: nn.Array) -> None:
         kernels.activation_forward("swish", ctx.inputs[0], out, threads=ctx.threads)
         kernels.strided_combine("multiply", out, values, out, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.activation("swish", ctx.input) * ctx.inputs[1]

@@ -1,5 +1,9 @@
 """What the attention layers share: their refusals, and the kernels' view of a sequence."""
 
+from typing import Any
+
+import numpy as np
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 
@@ -47,3 +51,10 @@ def request_attention_scratch(
 def by_head(batch: nn.Array, heads: int = 1) -> nn.Array:
     """(B, C, T, heads * width) as (B * C, T, heads, width)."""
     return batch.reshape(-1, batch.shape[2], heads, batch.shape[3] // heads)
+
+
+def exported_weights(ctx: nn.ExportContext, scores: Any, *, causal: bool) -> Any:
+    """The attention weights for scores whose last axes are the queries and the keys."""
+    if causal:
+        scores = scores + np.triu(np.full(scores.shape[-2:], -np.inf), 1)
+    return ctx.activation("softmax", scores)

@@ -1,4 +1,5 @@
 import math
+from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -7,6 +8,7 @@ from nntrainer_plugins.layers.attending import (
     check_causal,
     check_input_count,
     check_shape,
+    exported_weights,
     request_attention_scratch,
 )
 
@@ -72,3 +74,9 @@ class Attention(nn.Layer):
         )
         if not self._has_key and dvalue is not None and dkey is not None:
             kernels.add(dvalue, dkey, dvalue, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        scores = ctx.input @ ctx.inputs[-1].swapaxes(2, 3)
+        if self.scaled_dot_product:
+            scores = scores * self._how.scale
+        return exported_weights(ctx, scores, causal=self.causal_mask) @ ctx.inputs[1]

@@ -15,7 +15,11 @@ def logical(ctx: nn.RunContext, array: nn.Array) -> nn.Array:
 
 def stretch(ctx: nn.RunContext, array: nn.Array, axis: int, start: int, length: int) -> nn.Array:
     """Part of a logical view."""
-    return logical(ctx, array)[(*[slice(None)] * axis, slice(start, start + length))]
+    return cut(logical(ctx, array), axis, start, length)
+
+
+def cut(array: nn.Array, axis: int, start: int, length: int) -> nn.Array:
+    return array[(*[slice(None)] * axis, slice(start, start + length))]
 
 
 def resized(shape: nn.Shape, axis: int, length: int) -> nn.Shape:

@@ -1,4 +1,7 @@
 import math
+from typing import Any
+
+import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -110,3 +113,10 @@ class BatchNormalization(nn.Layer):
             ctx.scratch,
             threads=ctx.threads,
         )
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        weights, axis = ctx.weights, self.axis_of(nn.Shape(*ctx.input.shape))
+        shape = (-1, 1, 1)[: 4 - axis]
+        scale = weights["gamma"] / np.sqrt(weights["moving_variance"] + np.float64(self.epsilon))
+        shift = weights["beta"] - weights["moving_mean"] * scale
+        return ctx.input * scale.reshape(shape) + shift.reshape(shape)

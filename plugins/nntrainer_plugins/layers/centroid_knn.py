@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 import nntrainer_core as nn
@@ -46,3 +48,8 @@ class CentroidKnn(nn.Layer):
         if self._learns:
             kernels.centroid_update(x, ctx.label.reshape(samples, -1), means, counts)
         kernels.centroid_scores(x, means, counts, scores, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        gaps = ctx.input.reshape(-1, 1, 1, 1, ctx.weights["map"].shape[1]) - ctx.weights["map"]
+        scores, seen = -np.sqrt((gaps * gaps).sum(4)), ctx.weights["num_samples"] > 0
+        return scores if seen.all() else np.where(seen, scores, np.finfo(np.float32).min)

@@ -130,6 +130,18 @@ class Convolution(WeightedLayer):
             **self._algorithm,
         )
 
+    def export(self, ctx: nn.ExportContext, *, transposed: bool = False) -> Any:
+        window, bias = self._window, ctx.weights.get("bias")
+        y = ctx.convolve(
+            ctx.input,
+            ctx.weights["filter"],
+            stride=window.stride,
+            dilation=window.dilation,
+            padding=window.padding,
+            transposed=transposed,
+        )
+        return y if bias is None else y + bias[:, None, None]
+
 
 class PlanarConvolution(Convolution):
     """The properties of a window with a height and a width."""
@@ -302,3 +314,6 @@ class Conv2DTranspose(PlanarConvolution):
             threads=ctx.threads,
             **self._algorithm,
         )
+
+    def export(self, ctx: nn.ExportContext, *, transposed: bool = True) -> Any:
+        return super().export(ctx, transposed=transposed)

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -55,3 +56,6 @@ class Dropout(nn.Layer):
                 kernels.dropout(
                     source, result, self._rate, key, ctx.first_sample, threads=ctx.threads
                 )
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.inputs

@@ -1,6 +1,6 @@
 """Layers that apply one function of the kernels' table to each value."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -41,6 +41,11 @@ class ElementwiseLayer(nn.Layer):
         kernels.activation_derivative(
             self._function, at, dy, dx, exponent=self._exponent, threads=ctx.threads
         )
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        if self._function == "pow":
+            return ctx.input**self._exponent
+        return ctx.activation(self._function or "none", ctx.input)
 
 
 class Negative(ElementwiseLayer):

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -77,3 +77,15 @@ class Embedding(WeightedLayer):
             f"{unit} {ctx.first_sample + sample} of the batch has the index {found} at position "
             f"{position}, but in_dim = {self.in_dim} needs one {needed}"
         )
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        if self.indices == "uint32":
+            raise nn.Error(
+                "no operator reads a float's bits as an integer. Set it to current, which has the "
+                "same weights and takes plain numbers",
+                key="indices",
+            )
+        table = ctx.weights["Embedding"]
+        if self.indices == "from_one":
+            table = np.pad(table, [(1, 0), (0, 0)])
+        return ctx.lookup(table, ctx.input[:, 0])

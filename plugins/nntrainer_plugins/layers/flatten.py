@@ -1,4 +1,5 @@
 import math
+from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_plugins.layers.passing import PassingLayer
@@ -32,4 +33,8 @@ class Flatten(PassingLayer):
         axes, joined = list(ctx.input_shape), slice(self.start_dimension, self.end_dimension + 1)
         axes[joined] = [1] * (self.end_dimension - self.start_dimension) + [math.prod(axes[joined])]
         ctx.set_output(axes)
+        self._sample = axes[1:]
         ctx.declare(view=True, derivative_reads=[], independent_samples=True)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.input.reshape(-1, *self._sample)

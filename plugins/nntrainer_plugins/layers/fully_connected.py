@@ -1,5 +1,5 @@
 import copy
-from typing import Self
+from typing import Any, Self
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -115,6 +115,15 @@ class FullyConnected(WeightedLayer):
         )
         if self._lora:
             self._lora.add_derivative(ctx, dy, dx)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        weight = ctx.weights["weight"]
+        if self._lora:
+            weight = weight + self._lora.scale * ctx.weights["loraA"] @ ctx.weights["loraB"]
+        y = ctx.input @ weight
+        if "bias" in ctx.weights:
+            y = y + ctx.weights["bias"]
+        return ctx.activation(self._output_function or "none", y)
 
 
 def _part_rows(samples: int, unit: int) -> int:

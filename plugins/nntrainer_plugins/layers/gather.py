@@ -1,3 +1,7 @@
+from typing import Any
+
+import numpy as np
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.axes import (
@@ -51,3 +55,6 @@ class Gather(nn.Layer):
 
     def _axis(self, ctx: nn.RunContext) -> int:
         return _NHWC_AXES[self.axis] if ctx.layout == "nhwc" else self.axis
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return np.take_along_axis(ctx.input, ctx.inputs[1], self.axis)

@@ -1,4 +1,7 @@
 import math
+from typing import Any
+
+import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -52,3 +55,22 @@ class Input(PassingLayer):
                 size = y[0].size
                 factor = math.sqrt(size) if self.unit_variance else size
                 kernels.standardize(y, y, factor, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        ys = []
+        for y in ctx.inputs:
+            if self.normalization:
+                y = y - y.min(keepdims=True)
+                y = _divided(y, y.max(keepdims=True))
+            if self.standardization:
+                # Less one of its values, a constant sample is exactly 0, however its mean rounds.
+                y, size = y - y[:, :1, :1, :1], math.prod(y.shape[1:])
+                y = y - y.mean((1, 2, 3), keepdims=True)
+                y = _divided(y, np.sqrt((y * y).sum((1, 2, 3), keepdims=True)))
+                y = y * (math.sqrt(size) if self.unit_variance else size)
+            ys.append(y)
+        return ys
+
+
+def _divided(x: Any, spread: Any) -> Any:
+    return x / np.where(spread > 0, spread, 1)

@@ -1,3 +1,5 @@
+from typing import Any
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.axes import misfit, two_inputs
@@ -38,6 +40,9 @@ class MatMul(nn.Layer):
             kernels.matmul(dy, b.swapaxes(1, 2), _stack(ctx, da), ctx.scratch, threads=ctx.threads)
         if db is not None:
             kernels.matmul(a.swapaxes(1, 2), dy, _stack(ctx, db), ctx.scratch, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.input @ ctx.inputs[1]
 
 
 def _stack(ctx: nn.RunContext, array: nn.Array) -> nn.Array:

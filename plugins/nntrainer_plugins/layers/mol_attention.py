@@ -1,4 +1,7 @@
 import math
+from typing import Any
+
+import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -39,7 +42,8 @@ class MolAttention(WeightedLayer):
         check_shape("state", state, (1, 1, self.mol_k), "mol_k wide")
         for length in lengths:
             check_shape("length", length, (1, 1, 1), "one number")
-        ctx.set_outputs([(value.width,), state] if ctx.outputs_used > 1 else [(value.width,)])
+        self._output_count = 2 if ctx.outputs_used > 1 else 1
+        ctx.set_outputs([(value.width,), state][: self._output_count])
 
         hidden, mixture = (query.width, self.unit), (self.unit, 3 * self.mol_k)
         self.request_weight(ctx, "fc_w", hidden)
@@ -92,6 +96,24 @@ class MolAttention(WeightedLayer):
         self._to_mixture.backward(ctx, hidden, ctx.tensors["mixture_grad"], dhidden)
         kernels.activation_derivative("tanh", hidden, dhidden, dhidden, threads=ctx.threads)
         self._to_hidden.backward(ctx, ctx.input, dhidden, dquery)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        query, value, state, *lengths = ctx.inputs
+        mixture = self._to_mixture.export(ctx, np.tanh(self._to_hidden.export(ctx, query)))
+        p, u, w = (mixture[..., i * self.mol_k : (i + 1) * self.mol_k] for i in range(3))
+        means, scales = state + np.exp(p), np.exp(u) + 1e-8
+        steps = np.arange(1, value.shape[2] + 1)
+        upper, lower = (
+            ctx.activation("sigmoid", (steps[:, None] + edge - means) / scales)
+            for edge in (0.5, -0.5)
+        )
+        scores = ((upper - lower) * ctx.activation("softmax", w)).sum(3)[:, :, None]
+        for length in lengths:
+            # The bits of a uint32 n are the float n 2^-149.
+            scores = scores * (
+                steps <= np.where(length < 1e-30, length * 2.0**75 * 2.0**74, length)
+            )
+        return [scores @ value, means][: self._output_count]
 
 
 def _operands(ctx: nn.RunContext) -> tuple[nn.Array, nn.Array, nn.Array, nn.Array | None]:

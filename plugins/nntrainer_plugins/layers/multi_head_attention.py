@@ -1,6 +1,6 @@
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -9,6 +9,7 @@ from nntrainer_plugins.layers.attending import (
     check_causal,
     check_input_count,
     check_shape,
+    exported_weights,
     request_attention_scratch,
 )
 from nntrainer_plugins.layers.dropout import live_rate
@@ -181,6 +182,27 @@ class MultiHeadAttention(WeightedLayer):
             after_dropout=self.return_attention_weight == "after",
         )
         return query, key, value, _maps(ctx, ctx.inputs, 3), how
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        query, key, value = (
+            self._projections[role]
+            .export(ctx, x)
+            .reshape(*x.shape[:3], self.num_heads, -1)
+            .swapaxes(2, 3)
+            for role, x in zip(_ROLES, ctx.inputs, strict=False)
+        )
+        scores = query @ key.swapaxes(3, 4) * self._scale
+        for mask in ctx.inputs[3:]:
+            scores = scores + mask.reshape(scores.shape)
+        weights = exported_weights(ctx, scores, causal=self.causal_mask)
+        y = self._last.export(
+            ctx, (weights @ value).swapaxes(2, 3).reshape(*ctx.input.shape[:3], -1)
+        )
+        if self.return_attention_weight == "none":
+            return y
+        if self.average_attention_weight:
+            return y, weights.mean(2)
+        return y, weights.reshape(weights.shape[0], -1, *weights.shape[3:])
 
 
 def _maps(ctx: nn.RunContext, arrays: Sequence[nn.Array | None], index: int) -> nn.Array | None:

@@ -1,7 +1,9 @@
 """Normalizations whose statistics come from one sample, and so are the same in inference."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -63,6 +65,27 @@ class SampleNormalization(nn.Layer):
             threads=ctx.threads,
         )
 
+    def export(self, ctx: nn.ExportContext) -> Any:
+        x, weights = ctx.input, ctx.weights
+        y, axes = self._statistics_view(x)
+        gamma = self._per_value(weights["gamma"])
+        if self.centred and ctx.format == "onnx" and axes == (3,):
+            rows = x.reshape(-1, *(length for length in x.shape[1:3] if length > 1), x.shape[3])
+            y = ctx.onnx("LayerNormalization", rows, gamma, weights["beta"], epsilon=self.epsilon)
+            return y.reshape(x.shape)
+        if self.centred:
+            y = y - y.mean(axes, keepdims=True)
+        y = (y / np.sqrt((y * y).mean(axes, keepdims=True) + self.epsilon)).reshape(x.shape) * gamma
+        return y + self._per_value(weights["beta"]) if self.centred else y
+
+    def _statistics_view(self, x: Any) -> tuple[Any, tuple[int, ...]]:
+        """x, and the axes of it over which the statistics are taken."""
+        return x, (3,)
+
+    def _per_value(self, weight: nn.Array) -> nn.Array:
+        """Shaped to broadcast against a sample."""
+        return weight
+
 
 class CentredNormalization(SampleNormalization):
     """One that takes the mean away, and adds beta."""
@@ -112,6 +135,9 @@ class LayerNormalization(CentredNormalization):
             runs, width = 1, runs
         self.arrange(ctx, (runs, middle, width), (1, runs, width))
 
+    def _statistics_view(self, x: Any) -> tuple[Any, tuple[int, ...]]:
+        return x, tuple(set(self.axis))
+
 
 class GroupNormalization(CentredNormalization):
     """y = gamma (x - mean) / sqrt(variance + epsilon) + beta (Wu and He, 2018).
@@ -143,6 +169,12 @@ class GroupNormalization(CentredNormalization):
             self.arrange(ctx, (1, 1, channels), (self.groups, 1, channels))
         else:
             self.arrange(ctx, (channels, 1, cells), (self.groups, channels, 1))
+
+    def _statistics_view(self, x: Any) -> tuple[Any, tuple[int, ...]]:
+        return x.reshape(x.shape[0], self.groups, -1, *x.shape[2:]), (2, 3, 4)
+
+    def _per_value(self, weight: nn.Array) -> nn.Array:
+        return weight[:, None, None]
 
 
 class RmsNorm(SampleNormalization):

@@ -2,10 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import repeat
+from typing import Any
+
+import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
-from nntrainer_plugins.layers.axes import AXIS_HELP, AXIS_NAMES, logical, misfit, resized, stretch
+from nntrainer_plugins.layers.axes import (
+    AXIS_HELP,
+    AXIS_NAMES,
+    cut,
+    logical,
+    misfit,
+    resized,
+    stretch,
+)
 
 
 class Concat(nn.Layer):
@@ -39,6 +50,9 @@ class Concat(nn.Layer):
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         for dx, part in _pairs(ctx, ctx.input_grads, ctx.output_grad, self._axis, self._lengths):
             kernels.strided_copy(part, dx, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return np.concatenate(ctx.inputs, self._axis)
 
 
 class Split(nn.Layer):
@@ -74,6 +88,10 @@ class Split(nn.Layer):
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         for dy, part in _pairs(ctx, ctx.output_grads, ctx.input_grad, self.axis, self._lengths):
             kernels.strided_copy(dy, part, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        length = self._lengths[0]
+        return [cut(ctx.input, self.axis, i * length, length) for i in range(len(self._lengths))]
 
 
 class Slice(nn.Layer):
@@ -115,6 +133,9 @@ class Slice(nn.Layer):
             kernels.fill(ctx.input_grad, 0, threads=ctx.threads)
         part = stretch(ctx, ctx.input_grad, *self._stretch)
         kernels.strided_copy(logical(ctx, ctx.output_grad), part, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return cut(ctx.input, *self._stretch)
 
 
 def _declare(ctx: nn.InitContext, *, view: bool) -> None:

@@ -1,3 +1,5 @@
+from typing import Any
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 
@@ -13,3 +15,6 @@ class PassingLayer(nn.Layer):
         for dy, dx in zip(ctx.output_grads, ctx.input_grads, strict=True):
             if dx is not None:
                 kernels.copy(dy, dx, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.inputs

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, Literal
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -81,3 +81,15 @@ class Pooling2D(nn.Layer):
             kernels.global_max_derivative(ctx.input, ctx.output, dy, dx, threads=ctx.threads)
         else:
             kernels.average_pool_derivative(dy, dx, window, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        x, window, is_max = ctx.input, self._window, self.pooling.endswith("max")
+        if self.pooling.startswith("global"):
+            return (x.max if is_max else x.mean)((2, 3), keepdims=True)
+        return ctx.pool(
+            x,
+            "max" if is_max else "average",
+            window.size,
+            stride=window.stride,
+            padding=window.padding,
+        )

@@ -1,3 +1,7 @@
+from typing import Any
+
+import numpy as np
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 
@@ -35,3 +39,8 @@ class PositionalEncoding(nn.Layer):
 
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         kernels.copy(ctx.output_grad, ctx.input_grad, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        codes = np.zeros((1, *self._axes[1:]), np.float32)
+        kernels.add_positions(codes, codes)
+        return ctx.input + codes

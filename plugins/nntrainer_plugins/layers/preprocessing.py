@@ -1,6 +1,8 @@
 """Layers that prepare data. They have no derivative, so they cannot follow a trainable layer."""
 
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -34,6 +36,9 @@ class Augmentation(nn.Layer):
         draws = ctx.tensors["draws"]
         kernels.random_uniform(draws, *self._draw_range(), ctx.random_key(), 2 * ctx.first_sample)
         self._augment(ctx, draws)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.input
 
 
 class Flip(Augmentation):
@@ -102,3 +107,8 @@ class L2Norm(nn.Layer):
 
     def forward(self, ctx: nn.RunContext) -> None:
         kernels.l2_normalize(ctx.input, ctx.output, self.epsilon, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        x = ctx.input
+        norm = np.sqrt((x * x).sum((1, 2, 3), keepdims=True))
+        return x / (norm + self.epsilon if self.epsilon else np.where(norm > 0, norm, 1))

@@ -1,5 +1,7 @@
 """y = x W + b along the last axis, as one part of a larger layer."""
 
+from typing import Any
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 
@@ -33,3 +35,7 @@ class Projection:
         if dx is not None:
             weight, dx = ctx.weights[self._weight], dx.reshape(-1, self._width)
             kernels.gemm(dy, weight.T, dx, ctx.scratch, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext, x: Any) -> Any:
+        y = x @ ctx.weights[self._weight]
+        return y + ctx.weights[self._bias] if self._bias in ctx.weights else y

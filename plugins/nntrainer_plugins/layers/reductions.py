@@ -1,5 +1,9 @@
 """Sums and means along axes, which are kept with length 1."""
 
+from typing import Any
+
+import numpy as np
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.axes import AXIS_HELP, resized
@@ -10,6 +14,7 @@ class ReducingLayer(nn.Layer):
         shape = ctx.input_shape
         output = resized(shape, axis, 1) if axis else nn.Shape(shape.batch, 1, 1, 1)
         self._factor = output.sample_size / shape.sample_size if mean else 1.0
+        self._axes, self._is_mean = axis or (1, 2, 3), mean
         ctx.set_output(output)
         ctx.declare(
             layout="any", view=output == shape, derivative_reads=[], independent_samples=True
@@ -21,6 +26,9 @@ class ReducingLayer(nn.Layer):
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         dy, dx = ctx.output_grad, ctx.input_grad
         kernels.strided_copy(dy, dx, factor=self._factor, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return (np.mean if self._is_mean else np.sum)(ctx.input, self._axes, keepdims=True)
 
 
 class ReduceMean(ReducingLayer):

@@ -1,5 +1,9 @@
 """Layers that put the same values in another order."""
 
+from typing import Any
+
+import numpy as np
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.axes import logical
@@ -37,6 +41,9 @@ class AxisOrderLayer(ReorderingLayer):
 
     def aligned(self, ctx: nn.RunContext, x: nn.Array, y: nn.Array) -> tuple[nn.Array, nn.Array]:
         return logical(ctx, x).transpose(0, *self._order), logical(ctx, y)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.input.transpose(0, *self._order)
 
 
 class Permute(AxisOrderLayer):
@@ -98,3 +105,7 @@ class ChannelShuffle(ReorderingLayer):
         groups, members = self.split_number, channels // self.split_number
         by_group = x.reshape(-1, groups, members, inner)
         return by_group.swapaxes(1, 2), y.reshape(-1, members, groups, inner)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        channels = np.arange(ctx.input.shape[1]).reshape(self.split_number, -1)
+        return np.take(ctx.input, channels.T.ravel(), axis=1)

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, Literal
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -36,3 +36,6 @@ class Upsample2D(nn.Layer):
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         dy, dx = ctx.output_grad, ctx.input_grad
         kernels.upsample_derivative(dy, dx, *self._sampling, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.upsample(ctx.input, self.upsample, self.kernel_size)

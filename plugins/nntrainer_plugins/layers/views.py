@@ -1,7 +1,7 @@
 """Layers that move no value, and so cost nothing."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -49,6 +49,7 @@ class Reshape(PassingLayer):
                 key="target_shape",
             )
         ctx.set_output(target)
+        self._sample = target.sample
         ctx.declare(
             # While the channels stay, the order is the same in NHWC too.
             layout="any" if target.channel == shape.channel else "nchw",
@@ -56,6 +57,9 @@ class Reshape(PassingLayer):
             derivative_reads=[],
             independent_samples=True,
         )
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.input.reshape(-1, *self._sample)
 
 
 class Identity(PassingLayer):
@@ -86,7 +90,8 @@ class MultiOut(nn.Layer):
                 f"a layer reads its output {ctx.outputs_used - 1}, but it has at most "
                 f"{_MOST_OUTPUTS}"
             )
-        ctx.set_outputs([ctx.input_shape] * max(ctx.outputs_used, 1))
+        self._count = max(ctx.outputs_used, 1)
+        ctx.set_outputs([ctx.input_shape] * self._count)
         ctx.declare(
             layout="any",
             view=True,
@@ -101,3 +106,6 @@ class MultiOut(nn.Layer):
 
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         add_all(ctx.output_grads, ctx.input_grad, ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return [ctx.input] * self._count

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, Literal
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -44,3 +44,6 @@ class Weight(WeightedLayer):
 
     def calc_gradient(self, ctx: nn.RunContext) -> None:
         kernels.strided_sum(ctx.output_grad, ctx.grads[self.weight_name][None], threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.weights[self.weight_name]

@@ -34,6 +34,9 @@ class Tap(nn.Layer):
         ctx.grads["scale"] = (ctx.output_grad * ctx.input).sum(axis=0)
         ctx.grads["offset"] = ctx.output_grad.sum(axis=0)
 
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.input * ctx.weights["scale"] + ctx.weights["offset"]
+
 
 class ChannelsLast(nn.Layer):
     """Hands its input on in NHWC, as a convolution would."""

@@ -10,6 +10,7 @@ from nntrainer_sdk.conformance import replay
 from nntrainer_sdk.conformance.checks import Broken, Checks, Skipped, compare, require_finite
 from nntrainer_sdk.conformance.common import COMMON
 from nntrainer_sdk.conformance.layer_budget import BUDGET
+from nntrainer_sdk.conformance.layer_exports import EXPORTS
 from nntrainer_sdk.conformance.layer_indices import INDICES
 from nntrainer_sdk.conformance.layer_mathematics import MATHEMATICS, ROUNDING
 from nntrainer_sdk.conformance.layer_memory import MEMORY
@@ -24,7 +25,7 @@ from nntrainer_sdk.conformance.layer_rig import (
     per_sample,
 )
 
-LAYER_CHECKS = Checks[LayerRig](*COMMON, *MATHEMATICS, *MEMORY, *INDICES, *BUDGET)
+LAYER_CHECKS = Checks[LayerRig](*COMMON, *MATHEMATICS, *MEMORY, *INDICES, *BUDGET, *EXPORTS)
 
 _STEPS = 30
 

@@ -1,6 +1,7 @@
 """Layers that take one step, from states that are among their inputs."""
 
 from dataclasses import replace
+from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_plugins.layers.recurrent.driver import Direction, has_backward
@@ -48,6 +49,11 @@ class Cell(Dropping):
     def backward(self, ctx: nn.RunContext) -> None:
         dh, *dc = ctx.output_grads
         self._direction.backward(ctx, dh, ctx.inputs[1:], *dc)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        from nntrainer_plugins.layers.recurrent import exporting
+
+        return exporting.step(ctx, self.recurrence(), *ctx.inputs)
 
 
 class RnnCell(Cell):

@@ -1,7 +1,9 @@
 """Layers that run a cell over a whole sequence, from a state of zero."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -56,6 +58,12 @@ class OverSequence(Dropping):
     def backward(self, ctx: nn.RunContext) -> None:
         for direction in self._directions:
             direction.backward(ctx, ctx.output_grad)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        from nntrainer_plugins.layers.recurrent import exporting
+
+        halves = [exporting.sequence(ctx, each, self.return_sequences) for each in self._directions]
+        return np.concatenate(halves, 3)
 
 
 class Rnn(OverSequence):

@@ -1,3 +1,5 @@
+from typing import Any
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.recurrent.cells import finalize_cell
@@ -98,3 +100,8 @@ class ZoneoutLstmCell(LstmKind):
             levels, rate = ctx.tensors["levels"], self._rates[state]
             ctx.random_uniform(levels, state)
         kernels.zoneout(levels, rate, fresh, old, out, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        from nntrainer_plugins.layers.recurrent import exporting
+
+        return exporting.step(ctx, self.recurrence(), *ctx.inputs)

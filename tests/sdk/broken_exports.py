@@ -1,0 +1,41 @@
+"""Layers whose export is not their forward. `caught_by` is the check, and words of its message."""
+
+import numpy as np
+
+import nntrainer_core as nn
+
+
+class ExportDropsAProperty(nn.Layer):
+    caught_by = "exports_onnx", "exported, at batch 3, output 0 differs"
+
+    factor: float = 1.01
+
+    def forward(self, ctx):
+        ctx.output = np.tanh(ctx.input) * self.factor
+
+    def export(self, ctx):
+        return np.tanh(ctx.input)
+
+
+class ExportTakesChannelsLast(nn.Layer):
+    caught_by = "exports_tflite", "output 0 differs"
+
+    def finalize(self, ctx):
+        ctx.set_output(ctx.input_shape)
+        ctx.declare(layout="nhwc")
+
+    def forward(self, ctx):
+        ctx.output = ctx.input - ctx.input.mean(3, keepdims=True)
+
+    def export(self, ctx):
+        return ctx.input - ctx.input.mean(3, keepdims=True)
+
+
+class ExportNeedsValues(nn.Layer):
+    caught_by = "exports_onnx", "np.cumsum cannot be exported"
+
+    def forward(self, ctx):
+        ctx.output = np.cumsum(ctx.input, 3)
+
+    def export(self, ctx):
+        return np.cumsum(ctx.input, 3)
