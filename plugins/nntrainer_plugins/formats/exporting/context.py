@@ -26,7 +26,7 @@ _RECIPES: dict[str, Callable[[Callable[[str, Any], Any], Any], Any]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Context:
     """`functions` are those that the format has an operator for."""
 

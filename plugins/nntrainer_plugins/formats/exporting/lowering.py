@@ -55,6 +55,7 @@ class Lowering:
         self._elementwise = {*UNARY, *BINARY, *COMPARISONS, *self.functions, "where"}
         images = self._images([*program.inputs.values(), *program.steps])
         self.inputs, self.outputs = list[Tensor](), list[Tensor]()
+        order: Order
         for name, x in program.inputs.items():
             order = self.image_order if x.serial in images else _as_predicted(x.shape)
             self.inputs.append(Tensor(name, _lengths(x.shape, order)))

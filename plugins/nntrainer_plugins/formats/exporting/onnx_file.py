@@ -18,9 +18,9 @@ def write(file: BinaryIO, snapshot: nn.Snapshot, app: nn.AppContext) -> None:
     lowered = OnnxLowering(program)
     tensors = lowered.tensors()
     nodes = [_node(tensor) for tensor in tensors if tensor.operator]
-    ports = (list(map(_port, each)) for each in (lowered.inputs, lowered.outputs))
+    inputs, outputs = (list(map(_port, each)) for each in (lowered.inputs, lowered.outputs))
     model = helper.make_model(
-        helper.make_graph(nodes, "model", *ports),
+        helper.make_graph(nodes, "model", inputs, outputs),
         ir_version=_IR_VERSION,
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="nntrainer-core",
@@ -48,5 +48,5 @@ def _node(tensor: Tensor) -> onnx.NodeProto:
 
 
 def _port(tensor: Tensor) -> onnx.ValueInfoProto:
-    shape = ["batch", *tensor.shape[1:]]
+    shape: list[str | int] = ["batch", *tensor.shape[1:]]
     return helper.make_tensor_value_info(tensor.name, onnx.TensorProto.FLOAT, shape)

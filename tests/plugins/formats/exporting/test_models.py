@@ -49,8 +49,10 @@ EXAMPLES = {
     "resnet18": lambda: cifar("resnet18"),
     "cartpole": lambda: example("cartpole.py")["q_network"](10, 0),
     "characters": lambda: example("characters.py")["network"](20, 8, 10, 1),
-    "custom": lambda: nn.Model([dense(8, input_shape=1), example("custom.py")["Snake"](), dense(1)]),
-}  # fmt: skip
+    "custom": lambda: nn.Model(
+        [dense(8, input_shape=1), example("custom.py")["Snake"](), dense(1)]
+    ),
+}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -244,7 +246,7 @@ def test_a_plugin_may_name_an_onnx_operator(tmp_path):
     assert_agrees(model, tmp_path / "m.onnx", random_inputs(model, 2))
     with pytest.raises(nn.Error, match=r"soft \(Softsign: it needs ONNX's Softsign operator\)"):
         model.save(tmp_path / "m.tflite")
-    with pytest.raises(nn.Error, match="not valid ONNX: .*Hardsign"):
+    with pytest.raises(nn.Error, match=r"not valid ONNX: .*Hardsign"):
         nn.Model([Softsign(input_shape=4, operator="Hardsign")]).save(tmp_path / "m.onnx")
 
 
@@ -281,7 +283,7 @@ def test_a_model_past_the_size_limit_writes_nothing(limit, path, monkeypatch):
 
 def test_an_export_is_no_checkpoint(path):
     model = small_classifier()
-    with pytest.raises(nn.Error, match="save_path: m.* would be an inference model"):
+    with pytest.raises(nn.Error, match=r"save_path: m.* would be an inference model"):
         model.fit(*small_data(4), save_path=path)
     assert model.iteration == 0
     model.save(path)
