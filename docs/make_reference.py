@@ -27,6 +27,7 @@ PAGES = {
     "planners": "A planner is `planner = NAME` in `[Model]`, or the same keyword of `nn.Model`.",
     "callbacks": "A callback is `--callback NAME KEY=VALUE ...` of `nntrainer train`, or "
     "`nn.callback(NAME, ...)` in the `callbacks` of `fit`.",
+    "model_keys": "These types add keys to `[Model]`, which are also keywords of `nn.Model`.",
     "formats": "The suffix of a file picks its format, in `nn.Model.load` and `model.save`.",
 }
 
@@ -65,7 +66,7 @@ def _index(kinds: Mapping[str, Sequence[Described]]) -> str:
         names = (each["name"] for each in kinds[kind] if each["distribution"] == distribution)
         return ", ".join(f"[`{name}`]({kind}.md#{name})" for name in names)
 
-    rows = [(f"[{k.title()}]({k}.md)", links(k, CORE), links(k, CONTRIB)) for k in PAGES]
+    rows = [(f"[{_title(k)}]({k}.md)", links(k, CORE), links(k, CONTRIB)) for k in PAGES]
     return _document(
         "# Reference",
         "`nntrainer plugins NAME` shows the same for any installed type. The types of\n"
@@ -74,12 +75,16 @@ def _index(kinds: Mapping[str, Sequence[Described]]) -> str:
     )
 
 
+def _title(kind: str) -> str:
+    return kind.replace("_", " ").capitalize()
+
+
 def _page(kind: str, types: Sequence[Described]) -> str:
     rows = [
         (f"[`{each['name']}`](#{each['name']})", _prose(each["doc"].partition("\n\n")[0]))
         for each in types
     ]
-    blocks = [f"# {kind.title()}", PAGES[kind], _table(("Type", "What it is"), rows)]
+    blocks = [f"# {_title(kind)}", PAGES[kind], _table(("Type", "What it is"), rows)]
     common = _common_properties(types)
     if common:
         blocks += ["## Common properties", "Every type here has these.", _properties(common)]

@@ -43,7 +43,16 @@ from nntrainer_core.context import (
     set_place,
 )
 from nntrainer_core.errors import Error, Place, located, suggestion
-from nntrainer_core.graph import Description, Graph, Node, Settings, size_text, walk_shapes
+from nntrainer_core.graph import (
+    Description,
+    Graph,
+    ModelKeys,
+    Node,
+    Patterns,
+    Settings,
+    size_text,
+    walk_shapes,
+)
 from nntrainer_core.manager import FinalNode, Fusion, Network, Plan, StepView
 from nntrainer_core.model import (
     Architecture,
@@ -137,9 +146,11 @@ __all__ = [  # noqa: RUF022 (grouped by audience)
     "Format",
     "Fusion",
     "Graph",
+    "ModelKeys",
     "Network",
     "Node",
     "Pass",
+    "Patterns",
     "Place",
     "Progress",
     "Property",

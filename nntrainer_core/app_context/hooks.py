@@ -48,6 +48,13 @@ class Hooks:
         return ()
 
     @hookspec
+    def adapter_merge(self) -> Callable[[Description, Graph], Description] | None:
+        """Give a function that takes your kind of adapter out of a model, for `Model.merged`.
+
+        It gets the graph after all passes, and a description whose `first_weights` read the model.
+        """
+
+    @hookspec
     def on_fit_begin(self, run: Any) -> None:
         """The model is planned and the data sets are open."""
 

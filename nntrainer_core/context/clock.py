@@ -29,8 +29,8 @@ class Clock:
     def random_key(self, name: str, stream: int) -> int:
         return random_key(self.seed, self.iteration, name, stream)
 
-    def current_rate(self) -> float:
-        return self.rate
+    def current_rate(self, factor: float) -> float:
+        return self.rate * factor
 
     def steps_from(self, first_iteration: int) -> int:
         """Counting the one at hand."""

@@ -48,6 +48,7 @@ class InitContext:
         outputs_used: int,
         threads: int,
         lean: bool = False,
+        trains: Mapping[str, bool] | None = None,
     ) -> None:
         self.name = name
         self.input_shapes = tuple(input_shapes)
@@ -56,12 +57,21 @@ class InitContext:
         self.outputs_used = outputs_used
         self.threads = threads
         self.lean = lean
+        self._trains = trains or {}
         self.contract = Contract()
 
     @property
     def input_shape(self) -> Shape:
         """The shape of the only input. To ask for it is to refuse several."""
         return only_input(self.input_shapes)
+
+    def trains(self, weight: str, *, default: bool = True) -> bool:
+        """Whether a pattern has this weight trained, or `default` if none has a say in it.
+
+        Pass the answer as `trainable`, and a frozen weight's gradient is None while the others are
+        wanted. A layer that does not ask writes that gradient into scratch.
+        """
+        return self._trains.get(weight, default)
 
     def set_output(self, shape: Sequence[int]) -> None:
         """Give the only output's shape. Axes align right, so the batch may be left out."""

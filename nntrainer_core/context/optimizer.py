@@ -90,11 +90,12 @@ class UpdateContext(HoldsArrays):
     _clock: Clock
     _first_iteration: int
     _counts: Array | None = None  # starts with the updates made, where some batches make none
+    _rate_factor: float = 1.0
 
     @property
     def rate(self) -> float:
-        """The learning rate of this step, from the scheduler."""
-        return varying(self._clock.current_rate)
+        """The learning rate of this step, from the scheduler, times the weight's own factor."""
+        return varying(self._clock.current_rate, self._rate_factor)
 
     @property
     def step(self) -> int:

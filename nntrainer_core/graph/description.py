@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from nntrainer_core import kernels
 from nntrainer_core.context import (
@@ -13,12 +13,15 @@ from nntrainer_core.context import (
     Layer,
     Loss,
     Optimizer,
+    Plugin,
     Producer,
     Scheduler,
     prop,
 )
 from nntrainer_core.graph.budget import Budget
+from nntrainer_core.graph.graph import Graph
 from nntrainer_core.graph.learnt import Names, Notes, Scaling
+from nntrainer_core.graph.patterns import Factors, Patterns
 
 DATA_SETS = ("train_set", "valid_set", "test_set")
 RESERVED_NAMES = ("model", "optimizer", "learningratescheduler", "dataset", *DATA_SETS)
@@ -87,9 +90,15 @@ class Settings(Configurable):
     drop_last: bool = prop(
         default=False, help="Leave out an epoch's last, smaller batch, as NNTrainer does."
     )
-    winograd: bool = prop(
-        default=True,
-        help="If false, no layer uses Winograd's algorithm, whatever its own key says.",
+    train_only: Patterns = prop(
+        default=Patterns(), help="The layers and weights that train. All others are frozen."
+    )
+    freeze: Patterns = prop(
+        default=Patterns(),
+        help="Layers and weights to freeze, or after a ! to unfreeze. The last match counts.",
+    )
+    rate_factors: Factors | None = prop(
+        default=None, help="Of the learning rate, as in backbone: 0.1. The last match counts."
     )
     validation_split: float = prop(
         default=0.0,
@@ -112,6 +121,23 @@ class Settings(Configurable):
     )
 
 
+class ModelKeys(Plugin):
+    """Further keys of `[Model]`, and what they do to the graph.
+
+    The properties of the type `name` are called `name` or `name_...`. Only a model that gives one
+    of them imports the class, and then has an instance in `description.model_keys[name]`.
+    """
+
+    plugin_kind: ClassVar[str] = "model_keys"
+    plugin_group: ClassVar[str] = "nntrainer.model_keys"
+
+    # The place of `rewrite` among the passes: after composites are expanded, before the losses.
+    order: ClassVar[int] = 450
+
+    def rewrite(self, graph: Graph, description: "Description") -> Graph:
+        return graph
+
+
 @dataclass(frozen=True)
 class Description:
     """Every layer has its name. `loss` is for the outputs that have no loss layer of their own."""
@@ -125,3 +151,4 @@ class Description:
     queued_batches: int = 0  # the most that a producer passed to `fit` has asked to read ahead
     # What a pretrained network brings, by name. A model keeps it only until it has an arena.
     first_weights: Mapping[str, Callable[[], Array]] = field(default_factory=dict)
+    model_keys: Mapping[str, ModelKeys] = field(default_factory=dict)

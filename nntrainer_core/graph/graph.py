@@ -1,7 +1,7 @@
 """Nodes and their connections. A graph never changes: a pass returns a new one."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,6 +15,8 @@ class Node:
 
     `section` is the described layer that the node stands for, or that a pass made it from. A loss
     has no output; `prediction` is what the model gives in its place, by default its first input.
+    `trains` and `rate_factors` go by the layer's own names for its weights. A weight that `trains`
+    leaves out does as the layer says.
     """
 
     name: str
@@ -22,6 +24,8 @@ class Node:
     inputs: tuple[Connection, ...]
     section: str
     prediction: Connection | None = None
+    trains: Mapping[str, bool] = field(default_factory=dict, hash=False)
+    rate_factors: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     @property
     def place(self) -> Place:

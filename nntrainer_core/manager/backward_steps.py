@@ -45,15 +45,19 @@ class BackwardSteps:
         grads: dict[Role, Tensor] = {}
         for name in final.trained:
             grads |= gradient_tensors(final, name)
+        written = dict(grads)
+        for name in final.discarded if grads or implements(final.layer, "backward") else ():
+            unwanted = gradient_tensors(final, name).items()
+            written |= {role: replace(each, kind=TensorKind.SCRATCH) for role, each in unwanted}
 
-        gradient_reads = declared.gradient_reads if grads else frozenset[str]()
+        gradient_reads = declared.gradient_reads if written else frozenset[str]()
         derivative_reads = declared.derivative_reads if input_grads else frozenset[str]()
         phases: list[tuple[Phase, frozenset[str], dict[Role, Tensor]]] = [
-            ("gradient", gradient_reads, grads),
+            ("gradient", gradient_reads, written),
             ("derivative", derivative_reads, input_grads),
         ]
         if implements(final.layer, "backward"):
-            phases = [("backward", gradient_reads | derivative_reads, grads | input_grads)]
+            phases = [("backward", gradient_reads | derivative_reads, written | input_grads)]
         steps = [_phase(visit, *phase, output_grads) for phase in phases if phase[2]]
         if grads:
             weight = final.contract.weights[final.trained[0]].tensor

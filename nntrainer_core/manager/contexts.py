@@ -135,4 +135,5 @@ class Binding:
             _clock=self.clock,
             _first_iteration=self.first_iterations[weight.name],
             _counts=self.arrays(step).get(("counts", 0)),
+            _rate_factor=self.arena.plan.optimizers[weight].rate_factor,
         )

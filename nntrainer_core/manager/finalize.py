@@ -20,7 +20,7 @@ from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.graph import Graph, Node, walk_shapes
 from nntrainer_core.manager.schedule import PHASES, Step
 from nntrainer_core.manager.sharing import Sharing
-from nntrainer_core.tensor import Layout, Shape
+from nntrainer_core.tensor import Layout, Shape, TensorKind
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class FinalNode:
     needs_input_grads: tuple[bool, ...]
     rows: int | None  # of each sample, if the layer is distributed over them
     parts: tuple[str, ...] = ()  # the nodes that it stands for, if it is fused
+    trainable: tuple[str, ...] = ()  # the weights and states that training would change
+    discarded: tuple[str, ...] = ()  # frozen weights whose gradients the layer writes all the same
 
     @property
     def has_backward(self) -> bool:
@@ -100,6 +102,7 @@ def finalize(
                 outputs_used=outputs_used,
                 threads=threads,
                 lean=node.name in lean,
+                trains=node.trains,
             )
             layer = copy.copy(node.layer)
             with calling(layer, "finalize"):
@@ -109,6 +112,11 @@ def finalize(
         contract = unfolded_contract(ctx.contract, rows) if rows else ctx.contract
         sharing.join(node, contract)
         fixed = contract.declarations.fixed_inputs
+        offered = [key for key, each in contract.weights.items() if each.trainable and trainable]
+        wanted = [key for key in offered if node.trains.get(key, True)]
+        states = [k for k, each in contract.weights.items() if each.tensor.kind is TensorKind.STATE]
+        # A layer that does its gradients in parts is used to finding None for those.
+        optional = {*wanted, *contract.declarations.gradient_parts}
         final = FinalNode(
             node,
             layer,
@@ -116,13 +124,13 @@ def finalize(
             shapes,
             _layout(node, contract, network),
             ctx.training,
-            trained=tuple(
-                n for n, w in contract.weights.items() if w.trainable and learns and trainable
-            ),
+            trained=tuple(wanted if learns else ()),
             needs_input_grads=tuple(
                 i < len(needs) and needs[i] and i not in fixed for i in range(len(shapes))
             ),
             rows=rows,
+            trainable=(*wanted, *(states if live else ())),
+            discarded=tuple(key for key in offered if learns and key not in optional),
         )
         with calling(layer, None):
             _check(final)

@@ -100,6 +100,7 @@ def _finalized(
         input_shapes=shapes,
         training=ctx.training,
         trained=tuple(key for part in parts for key in part.trained),
+        discarded=tuple(key for part in parts for key in part.discarded),
         needs_input_grads=needs,
         parts=fusion.parts,
     )

@@ -21,14 +21,17 @@ _FEWEST_SAMPLE_VALUES = 64
 
 
 def narrow_weights(network: Network, trained: Collection[Tensor]) -> dict[Tensor, Tensor]:
-    """For each large weight whose layers are all frozen, the tensor that holds its 16 bits.
+    """For each large weight that is frozen in all its layers, the tensor that holds its 16 bits.
 
     To lack an optimizer is not to be frozen, so a model predicts the same when loaded without one.
     """
     frozen: dict[Tensor, bool] = {}
     for final in network.nodes.values():
-        for weight in (request.tensor for request in final.contract.weights.values()):
-            frozen[weight] = frozen.get(weight, weight not in trained) and not final.layer.trainable
+        for key, request in final.contract.weights.items():
+            weight, trains = request.tensor, final.layer.trainable
+            if final.node.trains:
+                trains = trains and key in final.trainable
+            frozen[weight] = frozen.get(weight, weight not in trained) and not trains
     return {
         weight: replace(weight, dtype=BFLOAT16)
         for weight in filter(frozen.get, frozen)

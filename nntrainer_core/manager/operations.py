@@ -76,7 +76,9 @@ def bind_operation(step: Step, binding: Binding) -> Callable[[], None]:
                 threads=threads,
             )
         case "decide":
-            return bind_decision(step, by_role, settings, binding.clock)
+            return bind_decision(
+                step, by_role, settings, binding.clock, binding.arena.plan.rate_factors
+            )
     assert step.operation == "transpose"
     rows, columns = map(int, step.constants)
     source, result = arrays[0].reshape(-1, rows, columns), arrays[1].reshape(-1, columns, rows)

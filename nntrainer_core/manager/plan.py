@@ -61,6 +61,18 @@ class Plan:
         return {weight.name.lower(): weight for weight in self.weights}
 
     @cached_property
+    def trainable(self) -> tuple[str, ...]:
+        """The weights and running statistics that are not frozen, with or without an optimizer."""
+        network = self.routes["predict"].network
+        finals = (network.unfused or network).nodes.values()
+        live = {f.contract.weights[key].tensor.name for f in finals for key in f.trainable}
+        return tuple(weight.name for weight in self.weights if weight.name in live)
+
+    @cached_property
+    def rate_factors(self) -> dict[str, float]:
+        return {weight.name: update.rate_factor for weight, update in self.optimizers.items()}
+
+    @cached_property
     def training_states(self) -> dict[str, Mapping[str, Tensor]]:
         """The optimizer's states for each weight, and the core's own sums and counts.
 

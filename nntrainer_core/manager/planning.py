@@ -104,6 +104,11 @@ def _updates(
     uses = Counter(request.tensor for request in requests)
     request_of = {request.tensor: request for request in requests}
     max_norms = _max_norms(network, description.settings.clip_grad_by_norm)
+    factors = {
+        final.contract.weights[name].tensor: factor
+        for final in network.nodes.values()
+        for name, factor in final.node.rate_factors.items()
+    }
     updates = {}
     for weight in filter(uses.get, weights):
         assert description.optimizer is not None
@@ -112,6 +117,7 @@ def _updates(
             optimizer.finalize(ctx)
         decay = request_of[weight].l2 + request_of[weight].decay * (not optimizer.replaces_decay)
         update = Update(optimizer, ctx, uses[weight], decay, max_norms.get(weight))
+        update = replace(update, rate_factor=factors.get(weight, 1.0))
         updates[weight] = accumulation.with_states(update, weight, description.settings)
     return updates
 

@@ -41,12 +41,18 @@ def decision_by_gradient(
 
 
 def bind_decision(
-    step: Step, arrays: Mapping[Role, Array], settings: Settings, clock: Clock
+    step: Step,
+    arrays: Mapping[Role, Array],
+    settings: Settings,
+    clock: Clock,
+    factors: Mapping[str, float],
 ) -> Callable[[], None]:
+    """`factors` are those of the weights' rates."""
     inputs, derivatives, weights, ratios, counts = (
         numbered(arrays, kind) for kind in ("input", "output_grad", "weight", "ratio", "counts")
     )
-    keys = [random_key("skip", str(name)) for kind, name in step.writes if kind == "counts"]
+    names = [str(name) for kind, name in step.writes if kind == "counts"]
+    keys = [(random_key("skip", name), factors[name]) for name in names]
     gate, threshold = arrays["result", 0], settings.dynamic_threshold
     assert threshold is not None
 
@@ -56,10 +62,10 @@ def bind_decision(
             found = [change / size if size else None for size in map(_number, weights)]
         else:
             found = [*map(_number, ratios)]
-        for key, ratio in zip(keys, found, strict=True):
+        for (key, factor), ratio in zip(keys, found, strict=True):
             uniform = (random_key(clock.seed, clock.updates, key) >> 11) / 2**53
             # Written so that a ratio which is not a number passes.
-            if ratio is not None and uniform >= ratio * clock.rate / threshold:
+            if ratio is not None and uniform >= ratio * clock.rate * factor / threshold:
                 return False
         return True
 

@@ -24,6 +24,7 @@ class Update:
     sum: Tensor | None = None  # of the samples' gradients, if batches are accumulated
     counts: Tensor | None = None  # updates made and skipped, unless every batch makes one
     skipped_by: Literal["derivative", "gradient"] | None = None  # the mode of dynamic training
+    rate_factor: float = 1.0
 
     @property
     def needs_whole_gradient(self) -> bool:

@@ -4,24 +4,42 @@ import warnings
 from functools import partial
 
 from nntrainer_core import kernels
-from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Scheduler, place_of, set_place
-from nntrainer_core.errors import Error, Place, located
-from nntrainer_core.graph import Description, Graph, Node, run_order
+from nntrainer_core.app_context import AppContext, Pass
+from nntrainer_core.context import Scheduler, calling, place_of, set_place
+from nntrainer_core.errors import Error, Place, PluginError, located
+from nntrainer_core.graph import Description, Graph, ModelKeys, Node, run_order
 from nntrainer_core.manager import Fusion, Network, Plan, make_plan
 from nntrainer_core.planner import Planner
 
 
-def compile_plan(description: Description, app: AppContext) -> Plan:
-    settings = description.settings
+def rewritten_graph(description: Description, app: AppContext) -> Graph:
+    """After every pass."""
     graph = Graph(
         Node(str(layer.name), layer, layer.input_layers, str(layer.name))
         for layer in description.layers
     )
     passes = [each for offered in app.hooks.hook.graph_passes() for each in offered]
+    for name, keys in description.model_keys.items():
+        passes.append(Pass(name, keys.order, partial(_rewrite_by, keys)))
     for rewrite in sorted(passes, key=lambda each: (each.order, each.name)):
         graph = rewrite.run(graph, description, app)
         run_order(graph)  # refuses a cycle, which a later pass would take for another fault
+    return graph
+
+
+def _rewrite_by(keys: ModelKeys, graph: Graph, description: Description, _: AppContext) -> Graph:
+    with calling(keys, "rewrite"):
+        if not isinstance(result := keys.rewrite(graph, description), Graph):
+            raise PluginError(f"returned {type(result).__name__}, but it must return an nn.Graph")
+    return result
+
+
+def compile_plan(description: Description, app: AppContext) -> Plan:
+    settings, graph = description.settings, rewritten_graph(description, app)
+    if settings.train_only or settings.freeze or settings.rate_factors:
+        from nntrainer_core.manager.choosing import with_choices
+
+        graph = with_choices(graph, settings)
     with located(place_of(settings), "planner"):
         planner = app.create(Planner, settings.planner)
     set_place(planner, Place(f"{settings.planner} planner"))

@@ -24,7 +24,7 @@ from nntrainer_core.context import (
 )
 from nntrainer_core.context.values import shown
 from nntrainer_core.errors import Error, Place, located
-from nntrainer_core.graph import RESERVED_NAMES, Description, Settings
+from nntrainer_core.graph import RESERVED_NAMES, Description, ModelKeys, Settings
 from nntrainer_core.model.splicing import splice
 
 C = TypeVar("C", bound=Configurable)
@@ -41,6 +41,7 @@ def describe(
     scheduler: Scheduler | None,
     settings: Settings,
     data_sets: Mapping[str, Any],
+    model_keys: Mapping[str, ModelKeys] | None = None,
 ) -> Description:
     settings = adopted(settings, "Model", app)
     with located(place_of(settings)):
@@ -65,6 +66,7 @@ def describe(
             if value is not None
         },
         first_weights=spliced.weights,
+        model_keys={name: adopted(keys, "Model", app) for name, keys in (model_keys or {}).items()},
     )
 
 

@@ -1,7 +1,7 @@
 """A model's way to and from files, through the format that the suffix picks."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +10,11 @@ from typing import Any
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Connection, Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
-from nntrainer_core.graph import Settings
+from nntrainer_core.graph import Description, Settings
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.manager.pieces import array_pieces
+from nntrainer_core.model.compiling import rewritten_graph
 from nntrainer_core.model.describing import describe
 from nntrainer_core.model.learning import forget_skipped, take_over
 from nntrainer_core.model.matching import Listing, LoadReport, match, refuse_misfits
@@ -37,15 +38,16 @@ def load(
     keywords: Mapping[str, Any],
     skip: Sequence[str] = (),
 ) -> Runtime:
-    if (runner := runner_name(path, app)) and not _is_description(path, app):
+    if (runner := runner_name(path, app)) and not is_description(path, app):
         return _load_pretrained(path, runner, app, overrides, dict(keywords), skip)
-    with _reading(path, app, "read_description") as reader:
-        keywords = dict(keywords)
-        for key in reader.declared_properties().keys() & keywords:
-            setattr(reader, key, keywords.pop(key))
-        reader.overrides.update({key.strip().lower(): value for key, value in overrides.items()})
-        sections = reader.read_description(path)
-    runtime = Runtime(from_sections(overridden(sections, reader.overrides), app, keywords), app)
+    with reading(path, app, "read_base") as reader:
+        if reader.read_base(path):
+            raise Error(
+                "it is an adapter, which holds only what was trained. Load its base, and give this "
+                "file as adapter= (--adapter)."
+            )
+    description, reader = description_in(path, app, overrides, keywords)
+    runtime = Runtime(description, app)
     if reader.holds_weights:
         with runtime.entered():
             report = load_weights(runtime, path, progress=not skip, skip=skip, partial=None)
@@ -56,7 +58,19 @@ def load(
     return runtime
 
 
-def _is_description(path: Path, app: AppContext) -> bool:
+def description_in(
+    path: Path, app: AppContext, overrides: Mapping[str, Any], keywords: Mapping[str, Any]
+) -> tuple[Description, Format]:
+    with reading(path, app, "read_description") as reader:
+        keywords = dict(keywords)
+        for key in reader.declared_properties().keys() & keywords:
+            setattr(reader, key, keywords.pop(key))
+        reader.overrides.update({key.strip().lower(): value for key, value in overrides.items()})
+        sections = reader.read_description(path)
+    return from_sections(overridden(sections, reader.overrides), app, keywords), reader
+
+
+def is_description(path: Path, app: AppContext) -> bool:
     with suppress(Error):
         return _describes(format_for(path, app))
     return False
@@ -99,9 +113,18 @@ def load_weights(
     progress: bool,
     skip: Sequence[str] = (),
     partial: bool | None = None,
+    base_is_checked: bool = False,
 ) -> LoadReport:
     """`partial` is None where the user has no such choice."""
-    report = _matched(runtime, path, skip, partial)
+    with reading(path, runtime.app, "read_base") as reader:
+        base = reader.read_base(path)
+    if base and not base_is_checked:
+        from nntrainer_core.model.adapters import check_base
+
+        check_base(runtime, path, base)
+    report = _matched(runtime, path, skip, bool(base) or partial)
+    if report.missing and partial is None and not base:
+        progress = False  # a model with new weights begins a new run
     whole = _snapshot(runtime, loading=True)
     weights = {name: whole.weights[name] for name in report.loaded}
     # The core's own entries start with their weight's name and a colon, or belong to no weight.
@@ -109,13 +132,13 @@ def load_weights(
     states = {k: v for k, v in whole.optimizer_state.items() if k.partition(":")[0] in owners}
     into = replace(whole, weights=weights, optimizer_state=states if progress else {})
     with deferred_interrupts():
-        with _reading(path, runtime.app, "read_weights") as reader:
+        with reading(path, runtime.app, "read_weights") as reader:
             stored = reader.read_weights(path, into)
             with suppress(Error):  # a file of weights alone describes no model
                 take_over(runtime, reader.read_description(path), report.loaded)
         if progress and stored is not None:
             runtime.restore(stored)
-        if len(weights) == len(whole.weights):
+        if len(weights) == len(whole.weights) or (base and not skip):
             runtime.holds_half_a_step = False
     return report
 
@@ -126,7 +149,7 @@ def _matched(runtime: Runtime, path: Path, skip: Sequence[str], partial: bool | 
         weight.name: ("float32" if is_narrow(weight) else weight.dtype.name, weight.shape)
         for weight in runtime.plan.weights
     }
-    with _reading(path, runtime.app, "list_weights") as reader:
+    with reading(path, runtime.app, "list_weights") as reader:
         stored = reader.list_weights(path)
         if stored is None and reader.holds_weights and (skip or partial):
             raise Error(
@@ -138,14 +161,27 @@ def _matched(runtime: Runtime, path: Path, skip: Sequence[str], partial: bool | 
             return LoadReport(tuple(needed))
         report = match(needed, stored, skip)
         if not partial:
-            refuse_misfits(report, offer_partial=partial is not None)
+            added = _added_by_keys(runtime) if report.missing else set()
+            missing = tuple(name for name in report.missing if name not in added)
+            refuse_misfits(replace(report, missing=missing), offer_partial=partial is not None)
         elif needed and not report.loaded:
             lines = "; ".join(str(report).splitlines()[1:])
             raise Error(f"none of its weights fits the model by name and shape. {lines}")
         return report
 
 
-def save(runtime: Runtime, path: Path) -> None:
+def _added_by_keys(runtime: Runtime) -> set[str]:
+    """The weights that plugins' keys of [Model] add. A file from before them may lack these."""
+    if not (description := runtime.description).model_keys:
+        return set()
+    from nntrainer_core.manager.choosing import Names
+
+    graph = rewritten_graph(replace(description, model_keys={}), runtime.app)
+    plain = {weight.name for _, _, weight in Names(graph, description.settings).uses()}
+    return {weight.name for weight in runtime.plan.weights} - plain
+
+
+def save(runtime: Runtime, path: Path, part: Callable[[Snapshot], Snapshot] | None = None) -> None:
     with located(Place(file=str(path))):
         writer = format_for(path, runtime.app)
     description, snapshot = runtime.description, Snapshot((), {}, None, {}, runtime.progress)
@@ -157,7 +193,7 @@ def save(runtime: Runtime, path: Path) -> None:
                 "It gives the same answers only with an INI file that is saved from this model.",
                 stacklevel=1,
             )
-        snapshot = _snapshot(runtime)
+        snapshot = part(_snapshot(runtime)) if part else _snapshot(runtime)
         # A copy must not write over the run that it came from, nor bring a machine's limits along.
         settings, changes = description.settings, {"threads": None}
         if settings.save_path is None or settings.save_path.resolve() != path.resolve():
@@ -171,7 +207,7 @@ def save(runtime: Runtime, path: Path) -> None:
 
 def described_in(path: Path, app: AppContext) -> Sequence[Section]:
     """The file's description, which is empty if its format has none."""
-    with _reading(path, app, "read_description") as reader:
+    with reading(path, app, "read_description") as reader:
         return reader.read_description(path) if _describes(reader) else ()
 
 
@@ -237,7 +273,7 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
 
 
 @contextmanager
-def _reading(path: Path, app: AppContext, method: str) -> Iterator[Format]:
+def reading(path: Path, app: AppContext, method: str) -> Iterator[Format]:
     with located(Place(file=str(path))):
         reader = format_for(path, app)
         with calling(reader, method):

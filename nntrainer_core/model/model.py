@@ -6,21 +6,21 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.app_context import listeners as hooks_with
 from nntrainer_core.context import Layer, Loss, Optimizer, Port, Scheduler, place_of
-from nntrainer_core.errors import Error, suggestion
-from nntrainer_core.graph import Description, Settings
+from nntrainer_core.errors import Error
+from nntrainer_core.graph import Description, ModelKeys, Settings
 from nntrainer_core.manager import Plan, Watcher
 from nntrainer_core.model import files, resuming, training
 from nntrainer_core.model.compiling import compile_plan
 from nntrainer_core.model.describing import as_producer, describe
 from nntrainer_core.model.feeding import feed_one_batch, open_feed
 from nntrainer_core.model.matching import LoadReport, skip_patterns
+from nntrainer_core.model.model_keys import split_keys
 from nntrainer_core.model.one_batch import predict_one_batch
 from nntrainer_core.model.profiling import Profile, Profiler
 from nntrainer_core.model.runtime import Runtime
@@ -59,7 +59,8 @@ class Model:
     ) -> None:
         app = app_context or AppContext.default()
         data = {"train_set": train_set, "valid_set": valid_set, "test_set": test_set}
-        description = describe(app, layers, loss, optimizer, scheduler, Settings(**settings), data)
+        own, keys = split_keys(settings, app)
+        description = describe(app, layers, loss, optimizer, scheduler, Settings(**own), data, keys)
         self._runtime = Runtime(description, app)
 
     @classmethod
@@ -69,6 +70,7 @@ class Model:
         *,
         overrides: Mapping[str, Any] | None = None,
         skip: str | Iterable[str] = (),
+        adapter: PathLike | None = None,
         app_context: AppContext | None = None,
         **keywords: Any,
     ) -> Self:
@@ -77,11 +79,19 @@ class Model:
         The constructor's keywords replace what the file says: `optimizer=None` loads for
         inference. `overrides` changes any key, as in `{"fc1.unit": 64}`. The layers that `skip`
         matches start afresh, and then so do the optimizer and the counters.
+
+        With `adapter`, the model is the one that this file describes, and `path` is its base.
         """
         if not isinstance(overrides, Mapping | None):
             raise Error('it needs a dict, such as {"fc1.unit": 64}', key="overrides")
         app = app_context or AppContext.default()
         file, patterns = _path(path, app), skip_patterns(skip)
+        if adapter is not None:
+            from nntrainer_core.model import adapters
+
+            if patterns:
+                raise Error("an adapter is loaded whole, onto the whole of its base", key="skip")
+            return cls._of(adapters.load(file, _path(adapter, app), app, overrides or {}, keywords))
         return cls._of(files.load(file, app, overrides or {}, keywords, patterns))
 
     @property
@@ -270,25 +280,15 @@ class Model:
         return results[0] if len(results) == 1 else results
 
     def set_trainable(self, pattern: str, trainable: bool) -> None:
-        """Freeze or unfreeze the layers whose names match a shell pattern, and plan again.
+        """Freeze or unfreeze the layers and weights that match a shell pattern, and plan again.
 
         A frozen weight loses its optimizer state at the next step, save or change of batch size.
         """
-        with self._runtime.entered():
-            if not isinstance(pattern, str):
-                raise Error(f"found {pattern!r}, but it needs one pattern, such as 'conv*'")
-            names = [str(layer.name) for layer in self.description.layers]
-            # With the slash, "block/*" means all the layers of the composite "block".
-            matched = {
-                n for n in names for text in (n, f"{n}/") if fnmatchcase(text, pattern.lower())
-            }
-            if not matched:
-                raise Error(f"no layer matches '{pattern}'. {suggestion(pattern, names)}")
-            layers = tuple(
-                layer.with_properties(trainable=trainable) if layer.name in matched else layer
-                for layer in self.description.layers
-            )
-            self._runtime.change(replace(self.description, layers=layers))
+        from nntrainer_core.model.freezing import with_trainable
+
+        runtime = self._runtime
+        with runtime.entered():
+            runtime.change(with_trainable(self.description, runtime.app, pattern, trainable))
 
     def clone(self) -> Self:
         """An independent model with the same weights, optimizer state and counters.
@@ -302,6 +302,23 @@ class Model:
         """Write the format that the suffix picks. An earlier file survives any failure."""
         with self._runtime.entered():
             files.save(self._runtime, _path(path, self._runtime.app))
+
+    def save_adapter(self, path: PathLike) -> None:
+        """Write the description and `weights.trainable`, with a hash of the frozen weights."""
+        from nntrainer_core.model import adapters
+
+        with self._runtime.entered():
+            adapters.save(self._runtime, _path(path, self._runtime.app))
+
+    def merged(self) -> Self:
+        """A plain model with the same predictions, whose weights include the low-rank changes.
+
+        It has no `save_path`, nothing frozen by pattern, and a fresh optimizer and counters.
+        """
+        from nntrainer_core.model import adapters
+
+        with self._runtime.entered():
+            return self._of(adapters.merged(self._runtime))
 
     def load_weights(
         self,
@@ -356,6 +373,10 @@ class Model:
 
     def __setattr__(self, name: str, value: Any) -> None:
         fixed = {"loss", "optimizer", "scheduler", *Settings.declared_properties()}
+        types = (
+            self._runtime.app.providers(ModelKeys.plugin_group) if "_runtime" in vars(self) else ()
+        )
+        fixed |= {name for each in types if f"{name}_".startswith(f"{each.name}_")}
         if name in fixed - {"batch_size", "accumulate_steps"}:
             raise Error(f"it is fixed once the model is made: pass {name}= then", key=name)
         super().__setattr__(name, value)

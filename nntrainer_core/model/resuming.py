@@ -43,7 +43,7 @@ def _as_saved(runtime: Runtime, path: Path) -> Description:
     with located(Place(file=str(path))):
         # A callback may have switched accumulation on, and the file's sums need their room now.
         keys = {"accumulate_steps"} - description.settings.given_properties().keys()
-        keys |= set(_KEPT_SETTINGS)
+        keys |= {*_KEPT_SETTINGS, "freeze", "train_only"}
         # Those that were not given by hand come along with the weights.
         given = {key for key in LEARNT_KEYS if getattr(description.settings, key) is not None}
         keys |= (given - runtime.learnt) & values["model"].keys()

@@ -199,7 +199,9 @@ class Runtime:
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
             # The layers that this arena was planned for may since have been frozen.
-            held = replace(twin.description, layers=self._arena.plan.description.layers)
+            old = self._arena.plan.description
+            earlier = settings.with_properties(freeze=old.settings.freeze)
+            held = replace(twin.description, layers=old.layers, settings=earlier)
             plan = twin.plan if self._arena.plan is self.plan else compile_plan(held, self.app)
             twin._move_into(plan, self._arena, release=False)
         return twin

@@ -21,6 +21,7 @@ from nntrainer_core.context import (
 from nntrainer_core.errors import Error, Place, located, suggestion
 from nntrainer_core.graph import DATA_SETS, RESERVED_NAMES, Description, Settings
 from nntrainer_core.model.describing import MAX_LAYERS, describe
+from nntrainer_core.model.model_keys import provider_of_key, split_keys
 from nntrainer_core.model.splicing import Slot
 
 P = TypeVar("P", bound=Plugin)
@@ -100,10 +101,17 @@ def from_sections(
     elif isinstance(loss, str) and model.distribution:
         with located(model.place, "loss"):
             loss = app.name_of(_find(Loss, loss, model.distribution, app))
+    lines = {key: line for key, line in model.place.key_lines.items() if key not in keywords}
+    declared, place = Settings.declared_properties(), replace(model.place, key_lines=lines)
+    further = {key: keywords.pop(key) for key in list(keywords) if key.lower() not in declared}
+    for key in further:
+        provider_of_key(key, app)  # a keyword that nobody knows is no fault of the file
+    with located(place):
+        values, model_keys = split_keys(values | further, app)
     with located(model.place):
         settings = Settings(**values)
-    lines = {key: line for key, line in model.place.key_lines.items() if key not in keywords}
-    set_place(settings, replace(model.place, key_lines=lines))
+    for each in (settings, *model_keys.values()):
+        set_place(each, place)
 
     layers = [
         _layer(replace(section, values={**section.values, "name": section.name}), app)
@@ -111,7 +119,7 @@ def from_sections(
         if section.name not in RESERVED_NAMES
     ]
     settings = settings.with_properties(**keywords)
-    return describe(app, layers, loss, optimizer, scheduler, settings, data_sets)
+    return describe(app, layers, loss, optimizer, scheduler, settings, data_sets, model_keys)
 
 
 def to_sections(description: Description, app: AppContext, directory: Path) -> list[Section]:
@@ -137,7 +145,10 @@ def to_sections(description: Description, app: AppContext, directory: Path) -> l
         return Section(name, values, distribution=provider.distribution if provider else None)
 
     settings = description.settings
-    model = Section("model", {"batch_size": str(settings.batch_size)} | texts(settings))
+    further = {
+        k: text for each in description.model_keys.values() for k, text in texts(each).items()
+    }
+    model = Section("model", {"batch_size": str(settings.batch_size)} | texts(settings) | further)
     if isinstance(description.loss, Loss):
         loss = section("loss", description.loss)
         keys = {"loss" if k == "type" else _LOSS_PREFIX + k: v for k, v in loss.values.items()}

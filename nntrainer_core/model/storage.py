@@ -63,6 +63,7 @@ class Snapshot:
     optimizer_state: Mapping[str, Mapping[str, Array]]
     progress: Progress
     users: Mapping[str, Sequence[Layer]] = field(default_factory=dict)
+    base: str | None = None  # for an adapter, the hash of the weights that it leaves out
 
 
 class Format(Plugin):
@@ -101,6 +102,10 @@ class Format(Plugin):
 
         The core matches a list against the model, and asks `read_weights` only for what it wants.
         """
+        return None
+
+    def read_base(self, path: Path) -> str | None:
+        """An adapter's `Snapshot.base`. A format that holds no adapters leaves this as it is."""
         return None
 
     def read_weights(self, path: Path, into: Snapshot) -> Progress | None:

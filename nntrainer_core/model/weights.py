@@ -26,6 +26,12 @@ class Weights(Mapping[str, Array]):
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
+    @property
+    def trainable(self) -> tuple[str, ...]:
+        """The names of those that are not frozen: all that training may change."""
+        with self._runtime.entered():
+            return self._runtime.plan.trainable
+
     def __getitem__(self, name: str) -> Array:
         with self._runtime.entered():
             held = self._runtime.arena.source(self._find(name))

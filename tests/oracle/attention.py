@@ -52,14 +52,22 @@ def attention(site, query, value, key=None, *, scaled_dot_product=False, causal_
     return y, back
 
 
-def projected(site, x, unit, weight, bias, *, l2, decay, bias_l2, bias_decay):
-    """x W + b and its `back`. `bias` may be None."""
+def projected(site, x, unit, weight, bias, *, l2, decay, bias_l2, bias_decay, lora=None):
+    """x W + b and its `back`. `bias` may be None. `lora` is the rank and scale of a change to W."""
     spread = math.sqrt(3 / x.shape[-1])
     w = site.weight(weight, (x.shape[-1], unit), spread=spread, l2=l2, decay=decay)
     b = site.weight(bias, unit, l2=bias_l2, decay=bias_decay) if bias else 0
+    if lora:
+        rank, scale = lora
+        names = [weight.replace("weight", f"lora{letter}") for letter in "AB"]
+        first = site.weight(names[0], (len(w), rank), spread=spread, l2=l2, decay=decay)
+        second = site.weight(names[1], (rank, unit), l2=l2, decay=decay)
+        w = w + scale * first @ second
 
     def back(dy):
-        site.grads[weight] = np.einsum("bchi,bcho->io", x, dy)
+        site.grads[weight] = whole = np.einsum("bchi,bcho->io", x, dy)
+        if lora:
+            site.grads |= {names[0]: scale * whole @ second.T, names[1]: scale * first.T @ whole}
         if bias:
             site.grads[bias] = dy.sum((0, 1, 2))
         return dy @ w.T
@@ -99,6 +107,9 @@ def multi_head_attention(
     average_attention_weight=True,
     causal_mask=False,
     disable_bias=False,
+    lora_rank=None,
+    lora_alpha=None,
+    lora_projections=("query", "value"),
     **weighted,
 ):
     if xs[1].shape[2] == 1:  # With one key, half of the gradients are zero and show nothing.
@@ -108,7 +119,11 @@ def multi_head_attention(
 
     def project(name, x, unit):
         bias = None if disable_bias else f"{name}_bias"
-        return projected(site, x, unit, f"{name}_weight", bias, **terms)
+        adapted = (
+            lora_rank and (name.removesuffix("fc").rstrip("_") or "output") in lora_projections
+        )
+        lora = (lora_rank, (lora_alpha or lora_rank) / lora_rank) if adapted else None
+        return projected(site, x, unit, f"{name}_weight", bias, **terms, lora=lora)
 
     def split(x):
         return x.reshape(*x.shape[:3], num_heads, -1).swapaxes(2, 3)
@@ -128,7 +143,10 @@ def multi_head_attention(
     def back(dy, dmaps=None):
         dp = 0 if dmaps is None else dmaps.reshape(maps.shape) * maps.size / p.size
         derivatives = attend_back(split(last_back(dy)), dp)[:3]
-        return [part(join(d)) for (_, part), d in zip(parts, derivatives, strict=True)]
+        dxs = [part(join(d)) for (_, part), d in zip(parts, derivatives, strict=True)]
+        if lora_rank:
+            site.grads = {key: grad for key, grad in site.grads.items() if "lora" in key}
+        return dxs
 
     returned = maps.reshape(len(p), -1, *p.shape[3:])
     return (y if return_attention_weight == "none" else [y, returned]), back

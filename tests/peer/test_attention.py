@@ -104,6 +104,42 @@ def test_multi_head_attention_of_any_widths_and_channels(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_multi_head_attention_with_low_rank_changes(seed):
+    draw = random.Random(seed)
+    (_, queries, keys), heads, rank = draw_lengths(draw), draw.randint(1, 4), draw.randint(1, 20)
+    chosen, alpha = draw.sample([*ROLES, "output"], seed % 4 + 1), draw.randint(1, 20)
+
+    def peer(inputs, w):
+        assert sum("lora" in name for name in w) == 2 * len(chosen)
+
+        def project(role, x):
+            name = "fc" if role == "output" else f"{role}_fc"
+            y = x @ w[f"{name}_weight"] + w[f"{name}_bias"]
+            if role in chosen:
+                y = y + alpha / rank * x @ w[f"{name}_loraA"] @ w[f"{name}_loraB"]
+            return y
+
+        parts = [
+            project(role, x).unflatten(3, (heads, -1)).transpose(2, 3)
+            for role, x in zip(ROLES, inputs, strict=True)
+        ]
+        attended = functional.scaled_dot_product_attention(*parts)
+        return project("output", attended.transpose(2, 3).flatten(3))
+
+    assert_like_torch(
+        "multi_head_attention",
+        peer,
+        seed=seed,
+        input_shape=[(2, rows, draw.randint(1, 30)) for rows in (queries, keys, keys)],
+        num_heads=heads,
+        projected_key_dim=draw.randint(1, 20),
+        lora_rank=rank,
+        lora_alpha=alpha,
+        lora_projections=chosen,
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_mol_attention(seed):
     draw = random.Random(seed)
     steps, components, limited, outputs = draw.randint(1, 40), draw.randint(1, 9), seed % 2, 2

@@ -35,6 +35,9 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, weights: bool) -> No
 
 def add_matching_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
+        "--adapter", metavar="FILE", type=path, help="an adapter, for which the model is the base"
+    )
+    parser.add_argument(
         "--skip",
         metavar="PATTERN",
         action="append",
@@ -74,6 +77,10 @@ def read_model(
     partial = getattr(args, "partial", False)
     if partial and not weights:
         raise nn.Error("--partial needs --weights FILE")
+    if weights and getattr(args, "adapter", None):
+        raise nn.Error(
+            "--adapter takes its base from MODEL, so give the base there, not as --weights"
+        )
     model = _model_alone(args, keywords)
     if weights:
         progress = progress or model.description.settings.continue_train
@@ -91,7 +98,11 @@ def loading_result(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def warn_if_untrained(args: argparse.Namespace, model: nn.Model) -> None:
-    if not args.weights and not holds_weights(args.model) and model.plan().weights:
+    if (
+        not (args.weights or args.adapter)
+        and not holds_weights(args.model)
+        and model.plan().weights
+    ):
         saved = model.description.settings.save_path
         example = saved if saved and os.path.exists(saved) else "FILE"
         warnings.warn(
@@ -139,6 +150,7 @@ def _flags(args: argparse.Namespace) -> dict[str, Any]:
 def _model_alone(args: argparse.Namespace, keywords: dict[str, Any]) -> nn.Model:
     """Without `--weights`, `--skip` is for MODEL's own."""
     skip = () if getattr(args, "weights", None) else getattr(args, "skip", ())
+    keywords = keywords | {"adapter": getattr(args, "adapter", None)}
     return nn.Model.load(args.model, overrides=dict(args.set), skip=skip, **keywords)
 
 

@@ -34,6 +34,15 @@ class Convert(nn.Command):
         parser.add_argument(
             "--inference", action="store_true", help="leave out the optimizer and the data sets"
         )
+        adapters = parser.add_mutually_exclusive_group()
+        adapters.add_argument(
+            "--merge",
+            action="store_true",
+            help="add low-rank changes to the weights that they adapt",
+        )
+        adapters.add_argument(
+            "--save-adapter", action="store_true", help="write only what trains, as an adapter"
+        )
 
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         nn.check_writable(args.output)
@@ -41,7 +50,10 @@ class Convert(nn.Command):
         left_out: dict[str, Any] = dict.fromkeys(parts if args.inference else ())
         model = read_model(args, left_out, progress=not (args.skip or args.partial))
         has_weights = bool(model.plan().weights)  # an INI file too is written only if it plans
-        had_them, keeps_them = args.weights or holds_weights(args.model), holds_weights(args.output)
+        had_them, keeps_them = (
+            args.weights or args.adapter or holds_weights(args.model),
+            holds_weights(args.output),
+        )
         if has_weights and keeps_them and not had_them:
             # It is one forgotten flag from putting random weights in the place of trained ones.
             if os.path.exists(args.output):
@@ -54,7 +66,8 @@ class Convert(nn.Command):
                 "Add --weights FILE.",
                 stacklevel=1,
             )
-        model.save(args.output)
+        model = model.merged() if args.merge else model
+        (model.save_adapter if args.save_adapter else model.save)(args.output)
         if args.weights and not keeps_them:
             warnings.warn(f"{args.output} holds no weights, so they were left out", stacklevel=1)
         size_bytes = os.path.getsize(args.output)

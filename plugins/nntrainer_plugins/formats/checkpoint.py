@@ -1,6 +1,7 @@
 """The checkpoint: all that a model holds, in one safetensors file."""
 
 import json
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ _SECTIONS = "nntrainer.sections"
 _OPTIMIZER = "nntrainer.optimizer"
 _PROGRESS = "nntrainer.progress"
 _CHECKSUMS = "nntrainer.checksums"
+_BASE = "nntrainer.base"  # only an adapter has it
 
 # The JSON in each entry. `{str: x}` maps any names to x, and a tuple lists alternatives.
 _SCHEMAS: dict[str, Any] = {
@@ -39,6 +41,7 @@ class Checkpoint(nn.Format):
 
     Weights are stored as "layer/name" in their logical layout, and optimizer state as
     "layer/name:state". `load_weights` also takes a safetensors file that holds only the weights.
+    An adapter is a checkpoint without the frozen weights, and with their hash.
     """
 
     def read_description(self, path: Path) -> Sequence[nn.Section]:
@@ -64,6 +67,10 @@ class Checkpoint(nn.Format):
             reader = TensorReader(file, path)
         entries = _weight_entries(reader, _notes(reader.metadata))
         return {name: (dtype_name(entry.dtype), entry.shape) for name, entry in entries.items()}
+
+    def read_base(self, path: Path) -> str | None:
+        with open(path, "rb") as file:
+            return _notes(TensorReader(file, path).metadata).get(_BASE)
 
     def read_weights(self, path: Path, into: nn.Snapshot) -> nn.Progress | None:
         with open(path, "rb") as file:
@@ -94,6 +101,8 @@ class Checkpoint(nn.Format):
             _OPTIMIZER: json.dumps({"type": snapshot.optimizer, "states": states}),
             _PROGRESS: progress_text(snapshot.progress),
         }
+        if snapshot.base:
+            texts[_BASE] = snapshot.base
         sums = {key: zlib.crc32(text.encode()) for key, text in texts.items()}
         sums |= {name: checksum(array) for name, array in tensors.items()}
         metadata = {_VERSION: str(VERSION), **texts, _CHECKSUMS: json.dumps(sums)}
@@ -122,6 +131,11 @@ def _notes(metadata: Mapping[str, str]) -> dict[str, Any]:
             raise _damaged(key)
     for key in (_SECTIONS, _OPTIMIZER, _PROGRESS):
         _check_sum(key, zlib.crc32(metadata[key].encode()), notes[_CHECKSUMS])
+    if _BASE in metadata.keys() | notes[_CHECKSUMS].keys():
+        if not re.fullmatch("[0-9a-f]{64}", base := metadata.get(_BASE, "")):
+            raise _damaged(_BASE)
+        _check_sum(_BASE, zlib.crc32(base.encode()), notes[_CHECKSUMS])
+        notes[_BASE] = base
     progress = notes[_PROGRESS]
     if any(first > progress["iteration"] for first in progress["first_iterations"].values()):
         raise _damaged(_PROGRESS)

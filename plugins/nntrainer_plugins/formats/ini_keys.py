@@ -106,7 +106,11 @@ def noted(section: nn.Section, key: str, note: str) -> nn.Section:
 def declared_by(section: nn.Section, app: nn.AppContext) -> Mapping[str, nn.Property]:
     kind = _RESERVED[section.name][0] if section.name in _RESERVED else nn.Layer
     if kind is None:
-        return nn.Settings.declared_properties()
+        declared = dict(nn.Settings.declared_properties())
+        for each in app.providers(nn.ModelKeys.plugin_group):
+            if any(f"{key}_".startswith(f"{each.name}_") for key in section.values):
+                declared |= each.load().declared_properties()
+        return declared
     try:
         return app.find(kind, type_of(section)).declared_properties()
     except nn.Error:

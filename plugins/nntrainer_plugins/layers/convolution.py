@@ -59,8 +59,8 @@ class Convolution(WeightedLayer):
         self._algorithm: dict[str, Any] = {"winograd": winograd, "lean": ctx.lean}
         ctx.set_output(output := output.replace(channel=self.filters))
         logical = (self.filters, shape.channel // self.groups, *self._window.size)
-        self.request_weight(ctx, "filter", logical, order=order)
-        self.request_bias(ctx, self.filters)
+        self.request_weight(ctx, "filter", logical, order=order, trainable=ctx.trains("filter"))
+        self.request_bias(ctx, self.filters, trainable=ctx.trains("bias"))
         places = shape if isinstance(self, Conv2DTranspose) else output
         flops = 2 * shape.batch * places.height * places.width * math.prod(logical)
         images, count = (
@@ -75,7 +75,7 @@ class Convolution(WeightedLayer):
         ctx.declare(flops=flops)
         ctx.declare(
             layout="nhwc",
-            gradient_reads=["input"],
+            gradient_reads=["input"] if ctx.trains("filter") else [],
             derivative_reads=["weights"],
             independent_samples=True,
         )
@@ -108,7 +108,15 @@ class Convolution(WeightedLayer):
             **self._algorithm,
         )
 
+    def _bias_gradient(self, ctx: nn.RunContext) -> None:
+        if (dbias := ctx.grads.get("bias")) is not None:
+            pixels = ctx.output_grad.reshape(-1, self.filters)
+            kernels.column_sums(pixels, dbias, threads=ctx.threads)
+
     def calc_gradient(self, ctx: nn.RunContext) -> None:
+        if ctx.grads["filter"] is None:
+            self._bias_gradient(ctx)
+            return
         arrays = ctx.input, ctx.output_grad, ctx.grads["filter"], ctx.grads.get("bias")
         kernels.grouped_conv2d_gradient(
             *arrays,
@@ -277,6 +285,9 @@ class Conv2DTranspose(PlanarConvolution):
             kernels.add_channel_bias(ctx.weights["bias"], ctx.output, threads=ctx.threads)
 
     def calc_gradient(self, ctx: nn.RunContext) -> None:
+        self._bias_gradient(ctx)
+        if ctx.grads["filter"] is None:
+            return
         arrays = ctx.output_grad, ctx.input, ctx.grads["filter"], None
         kernels.grouped_conv2d_gradient(
             *arrays,
@@ -287,9 +298,6 @@ class Conv2DTranspose(PlanarConvolution):
             threads=ctx.threads,
             **self._algorithm,
         )
-        if not self.disable_bias:
-            pixels = ctx.output_grad.reshape(-1, self.filters)
-            kernels.column_sums(pixels, ctx.grads["bias"], threads=ctx.threads)
 
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         arrays = ctx.output_grad, ctx.weights["filter"], None, ctx.input_grad

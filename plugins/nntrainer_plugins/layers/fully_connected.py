@@ -3,27 +3,22 @@ from typing import Self
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
-from nntrainer_plugins.layers.low_rank import LowRank
-from nntrainer_plugins.layers.weighted import WeightedLayer
+from nntrainer_plugins.layers.low_rank import Adaptable, LowRank
 
 
-class FullyConnected(WeightedLayer):
+class FullyConnected(Adaptable):
     """y = x W + b, along the width: B:C:H:W to B:C:H:unit. It does not flatten its input.
 
     Weights: `weight` (W, unit), `bias` (unit).
 
     With `lora_rank` r, y gains s (x A) B, where s = lora_alpha / r. Only `loraA` (W, r) and `loraB`
     (r, unit) are trained, with the weight's decay and regularizer. A starts at zero and B from
-    lecun_normal, as in NNTrainer; the paper zeroes B.
+    lecun_normal, as in NNTrainer; under the model's key `lora` B starts at zero, as in the paper.
     """
 
     replayable = True
 
     unit: int = nn.prop(at_least=1, help="The width of the output.")
-    lora_rank: int | None = nn.prop(
-        default=None, at_least=1, help="Fix W and b, and learn a change of this rank."
-    )
-    lora_alpha: int | None = nn.prop(default=None, at_least=1, help="By default the rank.")
 
     examples = (
         nn.Example(unit=5, input_shape="7"),
@@ -31,6 +26,7 @@ class FullyConnected(WeightedLayer):
         nn.Example(unit=3, lora_rank=5, lora_alpha=2, input_shape="2:3:4"),
     )
 
+    _zero_factor = "A"
     _output_function: str | None = None
     _input_function: str | None = None
 
@@ -46,28 +42,27 @@ class FullyConnected(WeightedLayer):
         fused._input_function = function
         return fused
 
-    def validate(self) -> None:
-        if self.lora_alpha and not self.lora_rank:
-            raise nn.Error(f"found {self.lora_alpha}, but it needs lora_rank", key="lora_alpha")
+    def adapted_weights(self) -> dict[str, str]:
+        return {"weight": ""} if self.lora_rank else {}
 
     def finalize(self, ctx: nn.InitContext) -> None:
         shape = ctx.input_shape
         ctx.set_output(shape.replace(width=self.unit))
-        self.request_weight(ctx, "weight", (shape.width, self.unit), trainable=not self.lora_rank)
-        self.request_bias(ctx, self.unit, trainable=not self.lora_rank)
+        trains = self.trains(ctx, "weight")
+        self.request_weight(ctx, "weight", (shape.width, self.unit), trainable=trains)
+        self.request_bias(ctx, self.unit, trainable=self.trains(ctx, "bias"))
         ctx.declare(
-            gradient_reads=["input"], derivative_reads=["weights"], independent_samples=True
+            gradient_reads=["input"] if trains else [],
+            derivative_reads=["weights"],
+            independent_samples=True,
         )
         if self._input_function:
             ctx.declare(derivative_reads=["input", "weights"])
         rows = shape.batch * shape.channel * shape.height
         ctx.declare(gradient_parts={"weight": _part_rows(rows, self.unit)})
-        self._lora = None
+        self._lora: LowRank | None = None
         if rank := self.lora_rank:
-            self.request_weight(ctx, "loraA", (shape.width, rank), init="zeros")
-            self.request_weight(ctx, "loraB", (rank, self.unit), init="lecun_normal")
-            self._lora = LowRank(rank, (self.lora_alpha or rank) / rank)
-            self._lora.request_tensors(ctx)
+            self._lora = self.request_low_rank(ctx, "", shape, self.unit)
             ctx.declare(gradient_reads=["input", "weights"])
 
         ctx.declare(
@@ -92,12 +87,12 @@ class FullyConnected(WeightedLayer):
             self._lora.add_output(ctx, x, y)
 
     def calc_gradient(self, ctx: nn.RunContext) -> None:
-        x, dy = _rows(ctx.input), _rows(ctx.output_grad)
+        dy = _rows(ctx.output_grad)
         if self._lora:
-            self._lora.write_gradients(ctx, x, dy)
+            self._lora.write_gradients(ctx, ctx.input, dy)
         dweight, dbias = ctx.grads["weight"], ctx.grads.get("bias")
         if dweight is not None:
-            part = x.T[ctx.grad_parts["weight"]]
+            part = _rows(ctx.input).T[ctx.grad_parts["weight"]]
             kernels.gemm(part, dy, dweight, ctx.scratch, b_sums=dbias, threads=ctx.threads)
         elif dbias is not None:
             kernels.column_sums(dy, dbias, threads=ctx.threads)

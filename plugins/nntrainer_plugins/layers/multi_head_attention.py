@@ -12,13 +12,13 @@ from nntrainer_plugins.layers.attending import (
     request_attention_scratch,
 )
 from nntrainer_plugins.layers.dropout import live_rate
+from nntrainer_plugins.layers.low_rank import Adaptable, ProjectionName
 from nntrainer_plugins.layers.projection import Projection
-from nntrainer_plugins.layers.weighted import WeightedLayer
 
 _ROLES = ("query", "key", "value")
 
 
-class MultiHeadAttention(WeightedLayer):
+class MultiHeadAttention(Adaptable):
     """y = concat(dropout(softmax(Q K^T / sqrt(dk) + mask)) V) W + b (Vaswani et al., 2017).
 
     Inputs: query B:1:Tq:Wq, key B:1:Tk:Wk, value B:1:Tk:Wv, and optionally a mask B:n:Tq:Tk for n
@@ -30,6 +30,9 @@ class MultiHeadAttention(WeightedLayer):
     and `fc_weight` (n dv, output_shape), each followed by its bias (`query_fc_bias` ... `fc_bias`).
     As in NNTrainer, the biases take the weights' initializer, regularizer and decay, so
     `bias_initializer` and `bias_decay` do nothing.
+
+    With `lora_rank`, these are all fixed, and each of `lora_projections` gains s (x A) B as in
+    fully_connected, with `query_fc_loraA`, `query_fc_loraB` ... `fc_loraB`. B starts at zero.
     """
 
     replayable = True
@@ -52,8 +55,17 @@ class MultiHeadAttention(WeightedLayer):
     )
     average_attention_weight: bool = nn.prop(default=True, help="Give their mean over the heads.")
     causal_mask: bool = nn.prop(default=False, help="Hide later keys from a query. Needs Tq = Tk.")
+    lora_projections: tuple[ProjectionName, ...] = nn.prop(
+        default=("query", "value"), help="Those that `lora_rank` adapts."
+    )
 
     examples = (
+        nn.Example(
+            lora_rank=2,
+            lora_alpha=3,
+            lora_projections="query,value,output",
+            input_shape="3:4,2:5,2:2",
+        ),
         nn.Example(num_heads=2, causal_mask=True, disable_bias=True, input_shape="3:4,3:5,3:2"),
         nn.Example(
             num_heads=2,
@@ -65,6 +77,11 @@ class MultiHeadAttention(WeightedLayer):
             input_shape="4:3,3:2,3:2,2:4:3",
         ),
     )
+
+    def adapted_weights(self) -> dict[str, str]:
+        chosen = self.lora_projections if self.lora_rank else ()
+        prefixes = ("fc_" if role == "output" else f"{role}_fc_" for role in chosen)
+        return {f"{prefix}weight": prefix for prefix in prefixes}
 
     def finalize(self, ctx: nn.InitContext) -> None:
         self._check_inputs(ctx)
@@ -84,7 +101,10 @@ class MultiHeadAttention(WeightedLayer):
         attended = query.replace(width=heads * value_width)
         outputs = [query.replace(width=self.output_shape or query.width)]
         self._last = self._project(ctx, "fc", attended, outputs[0].width)
-        ctx.request_tensor("attended", attended.sample, per_sample=True)
+        kept = ctx.training and self._reads_input(ctx, "fc")
+        ctx.request_tensor(
+            "attended", attended.sample, lifespan="saved" if kept else "forward", per_sample=True
+        )
         ctx.request_tensor("attended_grad", attended.sample, lifespan="backward", per_sample=True)
         request_attention_scratch(
             ctx, (query.height, heads, key_width), (value.height, heads, value_width)
@@ -99,7 +119,14 @@ class MultiHeadAttention(WeightedLayer):
         products += [(query.replace(width=heads * key_width), key.height)]
         ctx.declare(flops=2 * sum(math.prod(left) * columns for left, columns in products))
         ctx.declare(
-            gradient_reads=["input", "weights"],
+            gradient_reads=[
+                "weights",
+                *(
+                    f"input({i})"
+                    for i in range(len(ctx.input_shapes))
+                    if i > 2 or self._reads_input(ctx, f"{_ROLES[i]}_fc")
+                ),
+            ],
             derivative_reads=["weights", *(["input(3)"] if len(ctx.input_shapes) > 3 else [])],
             independent_samples=True,
         )
@@ -127,10 +154,16 @@ class MultiHeadAttention(WeightedLayer):
 
     def _project(self, ctx: nn.InitContext, name: str, x: nn.Shape, unit: int) -> Projection:
         weight, bias = f"{name}_weight", f"{name}_bias"
-        self.request_weight(ctx, weight, (x.width, unit))
+        self.request_weight(ctx, weight, (x.width, unit), trainable=self.trains(ctx, weight))
         if not self.disable_bias:
-            self.request_weight(ctx, bias, (unit,))
-        return Projection(ctx, weight, bias, math.prod(x[:3]), (x.width, unit))
+            self.request_weight(ctx, bias, (unit,), trainable=self.trains(ctx, bias))
+        adapted = weight in self.adapted_weights()
+        lora = self.request_low_rank(ctx, f"{name}_", x, unit) if adapted else None
+        return Projection(ctx, weight, bias, math.prod(x[:3]), (x.width, unit), lora)
+
+    def _reads_input(self, ctx: nn.InitContext, name: str) -> bool:
+        """Whether a projection's gradients need what it was given."""
+        return self.trains(ctx, f"{name}_weight") or f"{name}_weight" in self.adapted_weights()
 
     def forward(self, ctx: nn.RunContext) -> None:
         for role, x in zip(_ROLES, ctx.inputs, strict=False):

@@ -1,13 +1,12 @@
 """The built-in graph passes. The gaps in their order leave room for other people's."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import nntrainer_core as nn
 from nntrainer_plugins.passes.composites import expand_composites
 from nntrainer_plugins.passes.default_inputs import connect_default_inputs
 from nntrainer_plugins.passes.inline import realize_activations, realize_flattens
 from nntrainer_plugins.passes.losses import attach_losses
-from nntrainer_plugins.passes.winograd import forbid_winograd
 
 
 @nn.hookimpl
@@ -18,7 +17,6 @@ def graph_passes() -> list[nn.Pass]:
         nn.Pass("flatten", 200, realize_flattens),
         nn.Pass("activation", 300, realize_activations),
         nn.Pass("composites", 400, expand_composites),
-        nn.Pass("winograd", 450, forbid_winograd),
         nn.Pass("loss", 500, attach_losses),
         nn.Pass("dense_activations", 700, _dense_activations),
     ]
@@ -32,6 +30,13 @@ def offer_fusions(network: nn.Network) -> list[nn.Fusion]:
     from nntrainer_plugins.passes.fusing import find_fusions
 
     return list(find_fusions(network))
+
+
+@nn.hookimpl
+def adapter_merge() -> Callable[[nn.Description, nn.Graph], nn.Description]:
+    from nntrainer_plugins.passes.lora import merge_low_rank
+
+    return merge_low_rank
 
 
 def _dense_activations(

@@ -128,7 +128,7 @@ def test_freezing_keeps_the_optimizer_state_of_the_other_layers():
     frozen.train_step(x, y), free.train_step(x, y)
     assert np.array_equal(frozen.weights["conv/filter"], before["conv/filter"])
     assert np.array_equal(frozen.weights["head/weight"], free.weights["head/weight"])
-    with pytest.raises(nn.Error, match=r"no layer matches 'haed'. Did you mean 'head'"):
+    with pytest.raises(nn.Error, match=r"or weight matches 'haed'. Did you mean 'head'"):
         frozen.set_trainable("haed", False)
 
 

@@ -1,0 +1,36 @@
+"""`Model.set_trainable`, as a change of the description, so that it is saved."""
+
+from dataclasses import replace
+
+from nntrainer_core.app_context import AppContext
+from nntrainer_core.errors import Error
+from nntrainer_core.graph import Description
+from nntrainer_core.graph.patterns import Patterns, matches_layer
+from nntrainer_core.manager.choosing import Names, with_choices
+from nntrainer_core.model.compiling import rewritten_graph
+
+
+def with_trainable(
+    description: Description, app: AppContext, pattern: str, trainable: bool
+) -> Description:
+    """Whole layers get their own key, which NNTrainer reads too. The rest joins `freeze`."""
+    if not isinstance(pattern, str) or "," in pattern or pattern.lstrip().startswith("!"):
+        raise Error(f"found {pattern!r}, but it needs one pattern, such as 'conv*'")
+    (pattern,) = Patterns.parse([pattern])
+    settings = description.settings
+    graph = rewritten_graph(description, app)
+    found = Names(graph, settings).matching(pattern)
+    whole = {layer.name for layer in description.layers if matches_layer(pattern, str(layer.name))}
+    if (
+        settings.freeze
+        or settings.train_only
+        or any(f.node.section not in whole for f, *_ in found)
+    ):
+        rules = [rule for rule in settings.freeze if rule.removeprefix("!") != pattern]
+        settings = settings.with_properties(freeze=[*rules, "!" * bool(trainable) + pattern])
+        with_choices(graph, settings)  # a model that is not planned yet must refuse it now too
+    layers = tuple(
+        layer.with_properties(trainable=trainable) if layer.name in whole else layer
+        for layer in description.layers
+    )
+    return replace(description, layers=layers, settings=settings)
