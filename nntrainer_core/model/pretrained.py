@@ -66,10 +66,15 @@ class Backbone(_Reader):
 
 
 class Architecture(_Reader):
-    """Builds one family of networks from a folder with a `config.json` and its weights."""
+    """Builds one family of networks from a folder with a `config.json` and its weights.
+
+    Its name is the config's `model_type`, or what timm's `architecture` has before a digit or `_`.
+    """
 
     plugin_kind: ClassVar[str] = "architecture"
     plugin_group: ClassVar[str] = "nntrainer.architectures"
+    # What to download beside the config. A model may lack any of them.
+    files: ClassVar[Sequence[str]] = ("model.safetensors",)
 
     def read(self, folder: Path, config: Mapping[str, Any]) -> Pretrained:
         raise NotImplementedError

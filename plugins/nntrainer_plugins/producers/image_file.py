@@ -19,6 +19,7 @@ MAX_PIXELS = 64_000_000
 # Phones take photos of 200 million. Only a progressive JPEG is held at its full size.
 MAX_JPEG_PIXELS = 256_000_000
 
+_Size = tuple[int, int]  # width, height
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # The content picks among these, and no other decoder ever sees a file.
 _DECODERS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
@@ -34,13 +35,20 @@ def check_image(path: Path) -> None:
         _opened(file)
 
 
-def read_image(path: Path, shape: tuple[int, int, int], *, crop: bool) -> nn.Array:
+def read_image(
+    path: Path,
+    shape: tuple[int, int, int],
+    *,
+    resize: str = "stretch",
+    interpolation: str = "bilinear",
+    crop_fraction: float = 1.0,
+) -> nn.Array:
     """Pixels from 0 to 1, as (channels, height, width)."""
     channels, height, width = shape
     with open_regular(path) as file, _decoding():
         image = _opened(file)
         # A JPEG can be decoded at a fraction of its size, time and memory. It may yet be turned.
-        image.draft(None, (2 * max(height, width),) * 2)
+        image.draft(None, (int(2 * max(height, width) / crop_fraction),) * 2)
         # Once the tags are read, their bytes go: Pillow would write them anew after turning the
         # image, which fails on the mistyped tags of some cameras.
         image.getexif()
@@ -48,14 +56,45 @@ def read_image(path: Path, shape: tuple[int, int, int], *, crop: bool) -> nn.Arr
             image.info.pop(key, None)
         ImageOps.exif_transpose(image, in_place=True)
         deep = image.mode.startswith("I")  # Pillow would clip 16-bit grey to 8 bits, not scale it
-        image = image.convert("F") if deep else _in_mode(image, _MODES[channels])
-        resize = ImageOps.fit if crop else Image.Image.resize
-        pixels = np.array(resize(image, (width, height), Image.Resampling.BILINEAR), np.float32)
+        # Grey is resized as one channel, which gives the same values in less time.
+        mode = "L" if image.mode == "L" and channels == 3 else _MODES[channels]
+        image = image.convert("F") if deep else _in_mode(image, mode)
+        whole = _whole_size(image.size, (width, height), resize == "crop", crop_fraction)
+        image = _middle(image, whole, (width, height), Image.Resampling[interpolation.upper()])
+        pixels = np.array(image, np.float32)
     pixels = pixels.reshape(height, width, -1).transpose(2, 0, 1)
     pixels /= 65535 if deep else 255
-    if deep:
-        return np.concatenate([pixels, pixels, pixels, np.ones_like(pixels)][:channels])
-    return pixels
+    if len(pixels) == 1 and channels == 4:
+        return np.concatenate([pixels, pixels, pixels, np.ones_like(pixels)])
+    return np.broadcast_to(pixels, shape)
+
+
+def _whole_size(size: _Size, target: _Size, keep_proportions: bool, fraction: float) -> _Size:
+    """The size before the crop. It is rounded as timm does, for the networks trained there."""
+    width, height = (int(length / fraction) for length in target)
+    if not keep_proportions:
+        return width, height
+    if width == height:
+        return width * size[0] // min(size), width * size[1] // min(size)
+    ratio = min(size[0] / width, size[1] / height)
+    return round(size[0] / ratio), round(size[1] / ratio)
+
+
+def _middle(image: Image.Image, whole: _Size, target: _Size, how: Image.Resampling) -> Image.Image:
+    """The middle of the image as it would be at the size `whole`."""
+    left, top = (round((length - kept) / 2) for length, kept in zip(whole, target, strict=True))
+    right, bottom = left + target[0], top + target[1]
+    if whole[0] * whole[1] <= 4 * target[0] * target[1]:
+        return image.resize(whole, how).crop((left, top, right, bottom))
+    # A thin strip would be huge when whole. Resizing only a part differs in the rounding.
+    across, down = image.width / whole[0], image.height / whole[1]
+    box = (
+        left * across,
+        top * down,
+        min(right * across, image.width),
+        min(bottom * down, image.height),
+    )
+    return image.resize(target, how, box)
 
 
 def _opened(file: BinaryIO) -> Image.Image:

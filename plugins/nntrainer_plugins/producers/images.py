@@ -1,7 +1,7 @@
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -33,6 +33,16 @@ class Images(nn.Producer):
         help="For other proportions: stretch the image, or crop it to its middle. By default as "
         "in training, or else stretch.",
     )
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = nn.prop(
+        default=None, help="How to resize. By default as in training, or else bilinear."
+    )
+    crop_fraction: float | None = nn.prop(
+        default=None,
+        at_least=0.25,
+        at_most=1,
+        help="Resize to the input's size divided by this, and keep the middle. By default as in "
+        "training, or else 1.",
+    )
     shape: nn.Shape | None = nn.prop(
         default=None, help="channels:height:width, for a model whose input is flat."
     )
@@ -60,7 +70,7 @@ class Images(nn.Producer):
             self._open_labels(ctx)
         channels = np.ones((ctx.inputs[0].shape.sample[0], 1, 1), bool)
         ctx.remember(
-            notes={"images": {"shape": ":".join(map(str, self._shape)), "resize": self._resize}},
+            notes={"images": {"shape": ":".join(map(str, self._shape)), **self._fitting}},
             pixels=[0],
             standardize={0: channels} if self.standardize else None,
         )
@@ -75,7 +85,7 @@ class Images(nn.Producer):
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for row, index in enumerate(indices.tolist()):
             with about_file(path := self.file(index), "path"):
-                pixels = self._decoder.read_image(path, self._shape, crop=self._resize == "crop")
+                pixels = self._decoder.read_image(path, self._shape, **self._fitting)
             batch.inputs[0][row] = pixels.reshape(batch.inputs[0].shape[1:])
             if batch.labels:
                 batch.set_label([self._numbers[self._class_of(path)]], row=row)
@@ -113,7 +123,11 @@ class Images(nn.Producer):
                 "channel (grey), 3 (RGB) or 4 (RGBA)",
                 key="type",
             )
-        self._shape, self._resize = shape.sample, self.resize or trained.resize or "stretch"
+        self._shape = shape.sample
+        self._fitting: dict[str, Any] = {"resize": "stretch"}
+        for key in ("resize", "interpolation", "crop_fraction"):
+            if value := getattr(self, key) or getattr(trained, key):
+                self._fitting[key] = value
 
     def _open_labels(self, ctx: nn.DataContext) -> None:
         if len(ctx.labels) != 1 or ctx.labels[0].shape.sample[:2] != (1, 1):

@@ -1,0 +1,87 @@
+"""The files of a model's folder: its JSON, and its weights, which are read one at a time."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nntrainer_core as nn
+from nntrainer_plugins.formats.tensor_file import TensorReader, dtype_name
+from nntrainer_plugins.producers.records import open_regular
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+MAX_JSON_BYTES = 48 << 20
+
+_STORED = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "BF16": "<u2"}
+
+
+def read_json(folder: Path, name: str, kind: type = dict) -> Any:
+    if not os.path.isfile(path := folder / name):
+        raise nn.Error(f"it has no {name}")
+    if (size := path.stat().st_size) > MAX_JSON_BYTES:
+        raise nn.Error(f"its {name} has {size:,} bytes, but the limit is {MAX_JSON_BYTES:,}")
+    try:
+        value = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise nn.Error(f"its {name} is damaged: {error}") from None
+    if not isinstance(value, kind):
+        raise nn.Error(f"its {name} is damaged: it needs a JSON {kind.__name__}")
+    return value
+
+
+def setting(config: Any, key: str, kind: Any, default: Any = None) -> Any:
+    """A value of a JSON object, which is needed unless it has a default."""
+    value = config.get(key)
+    if not isinstance(value := default if value is None else value, kind):
+        raise nn.Error(f"its configuration has {value!r:.60} for {key}, which cannot be used")
+    return value
+
+
+class WeightFile:
+    """It is open only while a tensor is read, and never mapped, so none of it stays resident."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = (folder / WEIGHTS).absolute()
+        if not os.path.isfile(self._path):
+            raise nn.Error(
+                f"it has no {WEIGHTS}. Weights in several files are not read, nor are PyTorch's "
+                "pickles, which can run code."
+            )
+        with nn.located(nn.Place(file=str(folder / WEIGHTS))), open_regular(self._path) as file:
+            self._entries = TensorReader(file, self._path).entries
+            self._stamp = _stamp(file.fileno())
+        self._start = self._stamp[0] - max((e.end for e in self._entries.values()), default=0)
+        self.shapes = {name: entry.shape for name, entry in self._entries.items()}
+
+    def shape(self, name: str, axes: int) -> tuple[int, ...]:
+        if (entry := self._entries.get(name)) is None:
+            raise nn.Error(f"its {WEIGHTS} has no tensor '{name}'")
+        if entry.dtype not in _STORED or len(entry.shape) != axes or 0 in entry.shape:
+            raise nn.Error(
+                f"its tensor '{name}' is {dtype_name(entry.dtype)} {entry.shape}, but it needs "
+                f"floating-point values in {nn.counted(axes, 'dimension')}"
+            )
+        return entry.shape
+
+    def read(self, name: str) -> nn.Array:
+        entry = self._entries[name]
+        try:
+            with open(self._path, "rb") as file:
+                if _stamp(file.fileno()) != self._stamp:
+                    raise nn.Error(f"{self._path} has changed since the model was described")
+                count, start = math.prod(entry.shape), self._start + entry.start
+                values = np.fromfile(file, _STORED[entry.dtype], count, offset=start)
+        except OSError as error:
+            raise nn.Error(f"{self._path} cannot be read: {error.strerror or error}") from None
+        if entry.dtype == "BF16":
+            values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+        return values.reshape(entry.shape)
+
+
+def _stamp(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns

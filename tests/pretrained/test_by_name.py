@@ -1,0 +1,69 @@
+"""Networks from the hub and from folders, against timm, transformers and ONNX Runtime."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sklearn.datasets
+from PIL import Image
+
+import nntrainer_core as nn
+from nntrainer_core.cli import main
+
+BUILD = Path(__file__).parents[2] / "build" / "pretrained" / "by_name"
+RESNET = "timm/resnet18.a1_in1k"
+UNSCALED = {"input_scaling": [{}], "threads": 1, "batch_size": 4}
+
+
+def from_peer(job):
+    if not (done := BUILD / f"{job}.done").exists():
+        if not (python := os.environ.get("NNTRAINER_VISION_PYTHON")):
+            pytest.skip("NNTRAINER_VISION_PYTHON names no interpreter with timm and transformers")
+        script = Path(__file__).with_name("by_name_peer.py")
+        subprocess.run([python, script, job, BUILD], check=True)
+        done.touch()
+    return BUILD
+
+
+@pytest.fixture(scope="module")
+def images():
+    """scikit-learn's photographs: wide, and as tall and grey copies."""
+    (photos := BUILD / "photos").mkdir(parents=True, exist_ok=True)
+    source = Path(sklearn.datasets.__file__).parent / "images"
+    shutil.copy(source / "china.jpg", photos / "a.jpg")
+    with Image.open(source / "flower.jpg") as flower:
+        flower.crop((150, 0, 451, 427)).save(photos / "b.png")
+        flower.convert("L").resize((28, 28)).save(photos / "c.png")
+    return from_peer("images")
+
+
+def test_resnet18_gives_pytorchs_logits_and_features(images):
+    with np.load(images / "resnet18.npz") as expected:
+        logits = nn.Model.load(RESNET, **UNSCALED).predict(expected["x"])
+        np.testing.assert_allclose(logits, expected["logits"], rtol=0, atol=1e-3)
+        features = nn.Model([nn.backbone(RESNET)], **UNSCALED).predict(expected["x"])
+        np.testing.assert_allclose(features, expected["features"], rtol=0, atol=1e-3)
+
+
+def test_image_files_become_timms_tensors(images, tmp_path):
+    settings = nn.Model.load(RESNET).description.settings
+    kept = {"data_notes": settings.data_notes, "input_scaling": settings.input_scaling}
+    nn.Model([nn.layer("identity", input_shape="3:224:224")], **kept).save(tmp_path / "m.ini")
+    with np.load(images / "resnet18.npz") as expected:
+        for model, key, error in ((tmp_path / "m.ini", "x", 1e-6), (RESNET, "logits", 1e-3)):
+            out = tmp_path / f"{key}.npy"
+            assert main(["predict", str(model), str(images / "photos"), "-o", str(out)]) == 0
+            np.testing.assert_allclose(np.load(out), expected[key], rtol=0, atol=error)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["resnet10t", "resnet26d", "resnext50_32x4d", "seresnet18", "seresnext26t_32x4d", "wide_resnet50_2"],
+)
+def test_variants_match_timm_at_an_odd_size(images, name):
+    model = nn.Model.load(images / name, input_shape="3:45:70", **UNSCALED)
+    with np.load(images / name / "expected.npz") as expected:
+        np.testing.assert_allclose(model.predict(expected["x"]), expected["logits"], 0, 1e-4)
