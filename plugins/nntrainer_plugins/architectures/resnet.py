@@ -16,6 +16,7 @@ _HARMLESS = {
     *("layers", "channels", "cardinality", "base_width", "stem_width", "stem_type", "avg_down"),
     *("in_chans", "num_classes", "zero_init_last", "drop_rate", "drop_path_rate"),
 }
+_USUAL = {"global_pool": "avg", "output_stride": 32, "act_layer": "relu"}
 _NORMALIZATION = {
     "moving_mean": "running_mean",
     "moving_variance": "running_var",
@@ -132,9 +133,8 @@ def _check_variant(config: Mapping[str, Any]) -> None:
     member = config.get("architecture")
     if not isinstance(member, str):
         raise nn.Error("it is a ResNet of transformers, but only timm's are read")
-    changed = sorted(setting(config, "model_args", dict, {}).keys() - _HARMLESS)
-    if config.get("global_pool") not in (None, "avg"):
-        changed.append("global_pool")
+    given = {"global_pool": config.get("global_pool"), **setting(config, "model_args", dict, {})}
+    changed = [k for k, v in given.items() if k not in _HARMLESS and v not in (None, _USUAL.get(k))]
     if changed or not re.fullmatch(_MEMBERS, member):
         own = f" with its own {', '.join(changed):.200}" if changed else ""
         raise nn.Error(
