@@ -257,6 +257,31 @@ def weight(site, x, *, dim, weight_name, **weighted):
     return np.broadcast_to(w, (len(x), *dim)), back
 
 
+@kind(draw=lambda random, shape: {"dim": shrunk(random, shape)}, frequency=RARE)
+def constant_tensor(site, x, *, dim):
+    return np.broadcast_to(site.weight("value", dim), (len(x), *dim)), lambda dy: np.zeros_like(x)
+
+
+def draw_rescale(random, shape):
+    return sometimes(random, 0.7, factor=[-1, 0.3, 2], offset=[-0.5, 1])
+
+
+@kind(draw=draw_rescale, frequency=RARE)
+def rescale(site, x, *, factor=1, offset=0):
+    return factor * x + offset, lambda dy: factor * dy
+
+
+def draw_border(random, shape):
+    return {"padding": [random.randint(0, 2) for _ in range(4)]}
+
+
+@kind(draw=draw_border, frequency=RARE)
+def zero_padding2d(site, x, *, padding):
+    top, bottom, left, right = padding
+    y = np.pad(x, [(0, 0), (0, 0), (top, bottom), (left, right)])
+    return y, lambda dy: dy[:, :, top : top + x.shape[2], left : left + x.shape[3]]
+
+
 @kind(labels=lambda rng, shape: rng.normal(size=shape), frequency=0)
 def constant_derivative(x, t):
     """The derivative is not that of its loss, but of `x.sum()`."""

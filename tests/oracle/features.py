@@ -59,7 +59,7 @@ def _of_graph(recipe):
 
 
 # Types that no derivative flows through.
-SOURCES = ("input", "weight", "embedding", *PREPROCESSING)
+SOURCES = ("input", "weight", "constant_tensor", "embedding", *PREPROCESSING)
 
 # Choices that send a type down another path.
 VARIANTS = {
