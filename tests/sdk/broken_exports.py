@@ -3,6 +3,7 @@
 import numpy as np
 
 import nntrainer_core as nn
+from tests.support import Gain
 
 
 class ExportDropsAProperty(nn.Layer):
@@ -39,3 +40,20 @@ class ExportNeedsValues(nn.Layer):
 
     def export(self, ctx):
         return np.cumsum(ctx.input, 3)
+
+
+class ExportForgetsAWeight(Gain):
+    caught_by = "exports_tflite", "its export leaves out the weight 'gain'"
+
+    def export(self, ctx):
+        return ctx.input
+
+
+class ExportHasAnotherShape(nn.Layer):
+    caught_by = "exports_onnx", "returned the shape (-1, 2, 4), but the output is (-1, 2, 4, 5)"
+
+    def forward(self, ctx):
+        ctx.output[...] = ctx.input[..., :1]
+
+    def export(self, ctx):
+        return ctx.input[..., 0]

@@ -56,5 +56,5 @@ def by_head(batch: nn.Array, heads: int = 1) -> nn.Array:
 def exported_weights(ctx: nn.ExportContext, scores: Any, *, causal: bool) -> Any:
     """The attention weights for scores whose last axes are the queries and the keys."""
     if causal:
-        scores = scores + np.triu(np.full(scores.shape[-2:], -np.inf), 1)
+        scores = scores + np.triu(np.full(scores.shape[-2:], -np.inf, np.float32), 1)
     return ctx.activation("softmax", scores)

@@ -1,3 +1,5 @@
+from typing import Any
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 
@@ -30,3 +32,6 @@ class ConstantTensor(nn.Layer):
 
     def forward(self, ctx: nn.RunContext) -> None:
         kernels.strided_copy(ctx.weights["value"][None], ctx.output, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.weights["value"]

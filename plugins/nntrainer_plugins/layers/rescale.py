@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 import nntrainer_core as nn
@@ -45,3 +47,7 @@ class Rescale(nn.Layer):
 
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         kernels.scale(ctx.output_grad, self.factor, ctx.input_grad, threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        y = ctx.input if self.factor == 1 else ctx.input * self.factor
+        return y + self.offset if self.offset else y

@@ -1,3 +1,7 @@
+from typing import Any
+
+import numpy as np
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.axes import logical
@@ -37,3 +41,7 @@ class ZeroPadding2D(nn.Layer):
     def calc_derivative(self, ctx: nn.RunContext) -> None:
         inside = logical(ctx, ctx.output_grad)[self._inside]
         kernels.strided_copy(inside, logical(ctx, ctx.input_grad), threads=ctx.threads)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        sides = self.padding.sides(nn.Shape(*ctx.input.shape), (1, 1), (1, 1))
+        return np.pad(ctx.input, [(0, 0), (0, 0), sides[:2], sides[2:]])

@@ -9,7 +9,7 @@ import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_sdk.conformance.checks import Checks, Skipped, compare
-from nntrainer_sdk.conformance.layer_rig import BATCH, INFERENCE, LayerRig
+from nntrainer_sdk.conformance.layer_rig import BATCH, LayerRig
 
 EXPORTS = Checks[LayerRig]()
 
@@ -71,7 +71,7 @@ def _require(*modules: str) -> None:
 
 
 def _check(rig: LayerRig, name: str, run: Runner, batches: list[int], **properties: int) -> None:
-    model, path = rig.loaded(INFERENCE), rig.case.directory / name
+    model, path = rig.predictor(), rig.case.directory / name
     try:
         model.save(path, **properties)
     except nn.Error as error:

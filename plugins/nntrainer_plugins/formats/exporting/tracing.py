@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,27 @@ class Program:
     outputs: dict[str, Traced]
     steps: list[Traced]
     metadata: dict[str, str]
+
+
+class _Weights(Mapping[str, nn.Array]):
+    """A layer's, with a note of those that its export has asked for."""
+
+    def __init__(self, arrays: Mapping[str, nn.Array]) -> None:
+        self._arrays, self.read = arrays, set[str]()
+
+    def __getitem__(self, name: str) -> nn.Array:
+        self.read.add(name)
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+
+class _WrongExportError(Exception):
+    """Unlike a refusal, it is for the layer's author to mend."""
 
 
 def trace(
@@ -53,13 +74,11 @@ def trace(
         if final.rows:
             xs = [x.reshape(-1, 1, 1, x.shape[3]) for x in xs]
         try:
-            ys = _outputs(final, Context(format_name, functions, xs, weights))
+            ys = _outputs(final, Context(format_name, functions, xs, watched := _Weights(weights)))
+            _check_read(final, watched.read)
         except Exception as error:
-            if isinstance(error, nn.Error):
-                reason = ": ".join(filter(None, [error.key, error.cause]))
-            else:
-                reason, crash = f"its export raised {type(error).__name__}: {error}", crash or error
-            refused[f"{_type_name(final.layer, app)}: {reason}"].append(node.name)
+            crash = crash or (None if isinstance(error, nn.Error) else error)
+            refused[f"{_type_name(final.layer, app)}: {_reason(error)}"].append(node.name)
             ys = list(map(_unknown, shapes))
         for step in _needed(ys, unnamed=True):
             step.node = node.name
@@ -108,16 +127,31 @@ def _outputs(final: nn.FinalNode, ctx: Context) -> list[Traced]:
     given = layer.export(ctx)
     ys = list(given) if isinstance(given, list | tuple) else [given]
     if len(ys) != len(shapes) or any(y is None for y in ys):
-        raise ValueError(f"it must return {nn.counted(len(shapes), 'output')}")
+        raise _WrongExportError(f"must return {nn.counted(len(shapes), 'output')}")
     results = []
     for y, shape in zip(ys, shapes, strict=True):
         sample = (1, 1, shape.width) if final.rows else shape.sample
         if not isinstance(y, Traced):
             y = repeated(np.broadcast_to(constant(y), (1, *sample)), ctx.input)
         if y.shape != (needed := (ctx.input.shape[0], *sample)):
-            raise ValueError(f"it returned the shape {y.shape}, but the output is {needed}")
+            raise _WrongExportError(f"returned the shape {y.shape}, but the output is {needed}")
         results.append(y.reshape(-1, *shape.sample))
     return results
+
+
+def _check_read(final: nn.FinalNode, read: Collection[str]) -> None:
+    """States may serve training alone, but a weight that is left out was learnt for nothing."""
+    for name, request in final.contract.weights.items():
+        if request.tensor.kind is nn.TensorKind.WEIGHT and name not in read:
+            raise _WrongExportError(f"leaves out the weight '{name}'")
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, nn.Error):
+        return ": ".join(filter(None, [error.key, error.cause]))
+    if isinstance(error, _WrongExportError):
+        return f"its export {error}"
+    return f"its export raised {type(error).__name__}: {error}"
 
 
 def _type_name(layer: nn.Layer, app: nn.AppContext) -> str:

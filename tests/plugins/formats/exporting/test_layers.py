@@ -5,7 +5,7 @@ The conformance suite exports each type's own examples. These cases add what tho
 
 import os
 from fnmatch import fnmatchcase
-from typing import get_args
+from typing import Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ BUILT_IN = {
 }
 
 # The types that have no export, and the values that one refuses. docs/exporting.md has them too.
-NOT_EXPORTED: dict[str, str] = {}
+NOT_EXPORTED = {"litert": "it holds a whole TFLite file, which only LiteRT can look into"}
 REFUSED = {
     ("embedding", "indices", "uint32"): FORMATS,
     ("cast", "tensor_dtype", "FP16"): ["tflite"],
@@ -74,6 +74,7 @@ CASES = [
     ("multi_head_attention", "2:3:4,2:5:4,2:5:2,4:3:5", {
         "num_heads": 2, "return_attention_weight": "before", "average_attention_weight": False,
     }),
+    ("multi_head_attention", "3:4,2:5,2:2", {"lora_rank": 2, "lora_projections": "key"}),
     ("pooling2d", "2:5:4", {"pooling": "average", "pool_size": 3, "padding": (2, 0, 1, 2)}),
     ("pooling2d", "2:5:4", {"pooling": "max", "pool_size": 1, "stride": 2}),
     ("pow", "7", {"exponent": 3}),
@@ -110,7 +111,7 @@ def test_a_layer_gives_what_it_predicts(type_name, shapes, properties, suffix, t
 def test_each_type_is_exported_or_listed_with_its_reason():
     lacking = {name for name, cls in BUILT_IN.items() if cls.export is nn.Layer.export}
     lacking -= {name for name, cls in BUILT_IN.items() if issubclass(cls, nn.Composite)}
-    assert lacking == NOT_EXPORTED.keys()
+    assert lacking == NOT_EXPORTED.keys() & BUILT_IN.keys()
 
 
 def test_no_built_in_inherits_the_export_of_another_forward():
@@ -120,16 +121,21 @@ def test_no_built_in_inherits_the_export_of_another_forward():
 
 
 def test_each_property_is_tried_in_an_export_or_cannot_matter():
-    """A new property fails here until the layer's export knows it, and a case above shows that."""
+    """A new property or choice fails here until the export knows it, and a case shows that."""
     untried = []
     for name in BUILT_IN.keys() - NOT_EXPORTED.keys():
-        cls = BUILT_IN[name]
-        tried = {key for example in cls.examples for key in example.properties}
-        tried |= {key for type_name, _, given in CASES if type_name == name for key in given}
+        cls, hints = BUILT_IN[name], get_type_hints(BUILT_IN[name])
+        cases = [example.properties for example in cls.examples]
+        cases += [given for type_name, _, given in CASES if type_name == name]
         for key, declared in cls.declared_properties().items():
-            irrelevant = any(fnmatchcase(key, pattern) for pattern in IRRELEVANT)
-            if not (declared.owner is nn.Layer or key in tried or irrelevant):
-                untried.append(f"{name}.{key}")
+            if declared.owner is nn.Layer or any(fnmatchcase(key, each) for each in IRRELEVANT):
+                continue
+            tried = [case[key] for case in cases if key in case]
+            untried += [] if tried else [f"{name}.{key}"]
+            # A cell's functions are the activation layer's, all of which are tried there.
+            if get_origin(hints[key]) is Literal and not key.endswith("_activation"):
+                choices = {*get_args(hints[key])} - {*tried, declared.options.default}
+                untried += (f"{name}.{key} = {choice}" for choice in choices)
     assert sorted(untried) == []
 
 
