@@ -31,6 +31,7 @@ from nntrainer_core.kernels._attention import (
     attention_backward,
     attention_forward,
     attention_scratch_bytes,
+    mark_equal,
 )
 from nntrainer_core.kernels._batch_norm import (
     batch_norm_backward,
@@ -199,6 +200,7 @@ __all__ = [
     "kld_derivative",
     "kld_forward",
     "l2_normalize",
+    "mark_equal",
     "mask_shape",
     "matmul",
     "matmul_scratch_bytes",

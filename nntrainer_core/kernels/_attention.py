@@ -4,10 +4,11 @@
     key         (B, Tk, heads, key width)
     value       (B, Tk, heads, value width)
     out         (B, Tq, heads, value width)
-    mask        (B, heads, Tq, Tk)
+    mask        (B, heads, Tq, Tk), or (B, 1, 1, Tk) for all heads and queries
     weights     (B, heads, Tq, Tk), or (B, 1, Tq, Tk) for their mean over the heads
 
-So a projection whose column blocks are the heads is read where it lies.
+So a projection whose column blocks are the heads is read where it lies. The last keys are
+skipped if a mask of the second form puts them over 1e8 below another.
 """
 
 import math
@@ -84,7 +85,8 @@ class _AttentionCall(Call):
             raise self.error(f"rate is {how.rate}, but must be from 0 to 1")
         averaged = weights is not None and self.shape("weights", weights, 4)[1] == 1
         self.out_shape = samples, queries, heads, value_width
-        self.mask_shape = samples, heads, queries, keys
+        key_mask = mask is not None and self.shape("mask", mask, 4)[1:3] == (1, 1)
+        self.mask_shape = (samples, 1, 1, keys) if key_mask else (samples, heads, queries, keys)
         self.weights_shape = samples, 1 if averaged else heads, queries, keys
         self.fields = {
             "shape": self.sizes,
@@ -95,6 +97,7 @@ class _AttentionCall(Call):
             "scale": how.scale,
             "causal": bool(how.causal),
             "averaged": averaged,
+            "key_mask": key_mask,
             "after_dropout": bool(how.after_dropout),
             "rate": how.rate,
             "random_key": self.unsigned("the dropout's key", how.key),
@@ -153,6 +156,19 @@ def attention_backward(
         dvalue=NULL if dvalue is None else call.writes("dvalue", dvalue, value.shape),
         dmask=NULL if dmask is None else call.writes("dmask", dmask, call.mask_shape),
         scratch=call.scratch(scratch, _scratch_bytes(call.sizes, threads, backward=True)),
+    )
+
+
+def mark_equal(x: Array, match: float, fill: float, out: Array) -> None:
+    """out = fill where x is `match`, and 0 elsewhere."""
+    call = Call("mark_equal", 1)
+    call.run(
+        call.function,
+        x=call.reads("x", x),
+        out=call.writes("out", out, x.size),
+        count=x.size,
+        match=match,
+        fill=fill,
     )
 
 

@@ -110,6 +110,7 @@ def good_calls():
         "softmax_forward": ([*f(2, 2, 3)], "out"),
         "softmax_derivative": ([*f(3, 2, 3)], "dx"),
         "sgd_update": ([f(6), f(6), 0.1, f(6), 0.9], "weight velocity"),
+        "mark_equal": ([f(6), 0.0, 1.0, f(6)], "out"),
         "take_rows": ([f(4, 3), f(2, dtype="i4"), f(2, 3)], "out"),
         "put_rows": ([f(2, 3), f(2, dtype="i4"), f(4, 3)], "table"),
         "adam_update": ([*f(4, 6), 0.1, 0.9, 0.99, 1e-7], "weight m v"),

@@ -17,14 +17,19 @@ def scratch(bench, query, value, threads, *, backward):
     return bench.scratch(size)
 
 
-def check_attention(bench, sizes, *, masked=False, returned=0, threads=(1, 3), **settings):
-    """`returned` is the number of heads in the returned weights."""
+def check_attention(
+    bench, sizes, *, masked=False, lengths=(), returned=0, threads=(1, 3), **settings
+):
+    """`returned` is the number of heads in the returned weights. `lengths` make a key mask."""
     samples, heads, queries, keys, key_width, value_width = sizes
     how = Attending(scale=key_width**-0.5, key=7, first_sample=3, **settings)
     query = bench.normal(samples, queries, heads, key_width)
     key, value = (bench.normal(samples, keys, heads, width) for width in (key_width, value_width))
     dy = bench.normal(samples, queries, heads, value_width)
     mask = bench.normal(samples, heads, queries, keys) if masked else None
+    if lengths:
+        padded = np.arange(keys) >= np.reshape(lengths, (-1, 1, 1, 1))
+        mask, masked = bench.input(np.where(padded, -1e9, bench.normal(samples, 1, 1, keys))), True
     dweights = bench.normal(samples, returned, queries, keys) if returned else None
 
     def outputs(*like):
@@ -45,6 +50,7 @@ def check_attention(bench, sizes, *, masked=False, returned=0, threads=(1, 3), *
     y, p, back = attend(*by_head[:3], how.scale, how.causal, mask if masked else 0, factors)
     shown = exact(factors if how.after_dropout else np.ones(1)) * returned / heads
     *grads, dmask = back(by_head[3], dweights * shown if returned else 0)
+    dmask = dmask.sum((1, 2), keepdims=True) if lengths else dmask
     weights = (p * shown).sum(1, keepdims=True) if returned == 1 else p * shown
     bench.compare(
         run,
@@ -84,6 +90,24 @@ def test_attention_in_several_blocks_and_tasks(bench, sizes):
 def test_attention_with_a_mask_dropout_and_returned_weights(bench, returned, after_dropout, causal):
     settings = {"rate": 0.3, "after_dropout": after_dropout, "causal": causal}
     check_attention(bench, (2, 3, 37, 37, 4, 3), masked=True, returned=returned, **settings)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"causal": True}, {"rate": 0.3, "returned": 1}, {"returned": 3}]
+)
+def test_attention_with_a_key_mask_skips_the_padding(bench, settings):
+    check_attention(bench, (4, 3, 37, 37, 4, 3), lengths=[37, 1, 16, 21], **settings)
+
+
+def test_a_key_mask_over_several_blocks(bench):
+    check_attention(bench, (2, 2, 150, 9, 3, 2), lengths=[4, 9])
+
+
+@pytest.mark.parametrize("size", EDGES)
+def test_mark_equal(bench, isa, size):
+    x, out = bench.input(np.arange(size) % 3), bench.output(size)
+    kernels.mark_equal(x, 1, -5, out)
+    np.testing.assert_array_equal(out, np.where(x == 1, -5, 0))
 
 
 def test_causal_attention_with_dropout_over_several_blocks(bench):

@@ -29,3 +29,8 @@ def embedding(site, x, *, in_dim, out_dim, indices="current", **weighted):
         return np.zeros_like(x)
 
     return one_hot @ table, back
+
+
+@kind(frequency=0)
+def padding_mask(site, x, *, padding_id=0):
+    return np.where(x == padding_id, -1e9, 0.0), np.zeros_like

@@ -5,9 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
+import onnxruntime
 import pytest
 import sklearn.datasets
+import tokenizers
 from PIL import Image
 
 import nntrainer_core as nn
@@ -61,9 +64,48 @@ def test_image_files_become_timms_tensors(images, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["resnet10t", "resnet26d", "resnext50_32x4d", "seresnet18", "seresnext26t_32x4d", "wide_resnet50_2"],
+    [
+        "resnet10t",
+        "resnet26d",
+        "resnext50_32x4d",
+        "seresnet18",
+        "seresnext26t_32x4d",
+        "wide_resnet50_2",
+    ],
 )
 def test_variants_match_timm_at_an_odd_size(images, name):
     model = nn.Model.load(images / name, input_shape="3:45:70", **UNSCALED)
     with np.load(images / name / "expected.npz") as expected:
         np.testing.assert_allclose(model.predict(expected["x"]), expected["logits"], 0, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["bert", "roberta", "xlm-roberta", "distilbert"])
+def test_encoders_match_transformers(name):
+    folder = from_peer("texts") / name
+    classifier = nn.Model.load(folder, input_shape=9, threads=1)
+    encoder = nn.Model([nn.backbone(folder, input_shape=9)], threads=1)
+    assert classifier.class_names == ("red", "green", "blue")
+    with np.load(folder / "expected.npz") as expected:
+        for model, key in ((classifier, "logits"), (encoder, "features")):
+            np.testing.assert_allclose(model.predict(expected["x"]), expected[key], 0, 1e-4)
+
+
+def test_minilm_gives_onnx_runtimes_embeddings():
+    texts = ["A watched pot never boils.", "Hi", "", "Grüße aus 東京! " * 5, "and so on, " * 80]
+    name = "Xenova/all-MiniLM-L6-v2"
+    tokenizer = tokenizers.Tokenizer.from_file(
+        huggingface_hub.hf_hub_download(name, "tokenizer.json")
+    )
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(128)
+    session = onnxruntime.InferenceSession(huggingface_hub.hf_hub_download(name, "onnx/model.onnx"))
+    expected = []
+    for text in texts:  # each alone and with no padding, where ours are padded
+        ids = np.array([tokenizer.encode(text).ids])
+        feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        mean = session.run(None, feed)[0][0].mean(0)
+        expected.append(mean / np.linalg.norm(mean))
+    model = nn.Model.load("sentence-transformers/all-MiniLM-L6-v2", batch_size=4, threads=1)
+    with pytest.warns(UserWarning, match="1 text lost the end"):
+        embeddings = model.predict(texts)
+    np.testing.assert_allclose(embeddings, expected, rtol=0, atol=1e-4)

@@ -78,6 +78,7 @@
     X(cross_softmax_derivative, nnk_loss)           \
     X(kld_forward, nnk_loss)                        \
     X(kld_derivative, nnk_loss)                     \
+    X(mark_equal, nnk_mark)                         \
     X(row_numbers, nnk_row_numbers)                 \
     X(take_rows, nnk_table)                         \
     X(put_rows, nnk_table)                          \

@@ -317,14 +317,15 @@ struct nnk_attention_shape {
 
 /* query, key, value and out are (samples, tokens, heads, width). mask and weights are (samples,
  * heads, queries, keys), with one head for weights that are averaged. Those two, their derivatives,
- * and any result of the backward pass may be NULL. `causal` needs as many queries as keys. */
+ * and any result of the backward pass may be NULL. `causal` needs as many queries as keys.
+ * With `key_mask`, mask and dmask are (samples, keys). */
 struct nnk_attention {
     size_t threads;
     struct nnk_attention_shape shape;
     const float *query, *key, *value, *mask, *dy, *dweights;
     float *out, *weights, *dquery, *dkey, *dvalue, *dmask;
     float scale;
-    int causal, averaged, after_dropout;
+    int causal, averaged, after_dropout, key_mask;
     double rate;
     uint64_t random_key, first_sample;
     void *scratch;
@@ -332,6 +333,14 @@ struct nnk_attention {
 
 size_t nnk_attention_scratch_bytes(const struct nnk_attention_shape *shape, size_t threads,
                                    int backward);
+
+/* out = fill where x is `match`, and 0 elsewhere. */
+struct nnk_mark {
+    size_t threads, count;
+    const float *x;
+    float *out;
+    float match, fill;
+};
 
 /* A sample has parameters (3, components), state and means (components), value (steps, width), out
  * (width) and one length. length, means, dmeans, dstate and dvalue may be NULL. */

@@ -44,7 +44,7 @@ def setting(config: Any, key: str, kind: Any, default: Any = None) -> Any:
 class WeightFile:
     """It is open only while a tensor is read, and never mapped, so none of it stays resident."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, optional_prefix: str = "") -> None:
         self._path = (folder / WEIGHTS).absolute()
         if not os.path.isfile(self._path):
             raise nn.Error(
@@ -52,10 +52,11 @@ class WeightFile:
                 "pickles, which can run code."
             )
         with nn.located(nn.Place(file=str(folder / WEIGHTS))), open_regular(self._path) as file:
-            self._entries = TensorReader(file, self._path).entries
+            entries = TensorReader(file, self._path).entries
             self._stamp = _stamp(file.fileno())
-        self._start = self._stamp[0] - max((e.end for e in self._entries.values()), default=0)
-        self.shapes = {name: entry.shape for name, entry in self._entries.items()}
+        self._start = self._stamp[0] - max((e.end for e in entries.values()), default=0)
+        self._entries = {name.removeprefix(optional_prefix): e for name, e in entries.items()}
+        self.names = self._entries.keys()
 
     def shape(self, name: str, axes: int) -> tuple[int, ...]:
         if (entry := self._entries.get(name)) is None:

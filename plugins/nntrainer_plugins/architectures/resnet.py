@@ -48,13 +48,13 @@ class Resnet(nn.Architecture):
         settings = _preprocessing(data, shape)
         if net.has("fc") and (self.head or self.output_layer == "fc"):
             net.linear("fc", x)
-            settings |= class_names(config.get("label_names"), net.file.shapes["fc.weight"][0])
+            settings |= class_names(config.get("label_names"), net.shape("fc.weight", 2)[0])
         if strange := sorted(n for n in net.unused if not re.search(r"^fc\.|_tracked$", n)):
             raise nn.Error(f"it has tensors that no plain ResNet has, such as {strange[0]!r:.80}")
         return net.pretrained(self.output_layer, settings)
 
     def _image_shape(self, data: Mapping[str, Any], net: "_Network") -> nn.Shape:
-        channels = net.file.shape("conv1.0.weight" if net.has("conv1.0") else "conv1.weight", 4)[1]
+        channels = net.shape("conv1.0.weight" if net.has("conv1.0") else "conv1.weight", 4)[1]
         size = setting(data, "input_size", list, [224, 224])[-2:]
         shape, *others = self.input_shape or [nn.Shape.parse([channels, *size])]
         if others or shape.channel != channels:
@@ -85,7 +85,7 @@ class _Network(Modules):
         for i in range(1, depth + 1):
             groups = 1
             if (i, depth) == (2, 3):
-                groups = max(self._channels // self.file.shape(f"{path}.conv2.weight", 4)[1], 1)
+                groups = max(self._channels // self.shape(f"{path}.conv2.weight", 4)[1], 1)
             y = self._conv(f"{path}.conv{i}", y, stride if i == depth - 1 else 1, groups)
             y = self._norm(f"{path}.bn{i}", y)
             if i < depth:
@@ -113,7 +113,7 @@ class _Network(Modules):
 
     def _conv(self, name: str, x: str, stride: int = 1, groups: int = 1) -> str:
         self._channels, _, height, width = self.take(f"{name}/filter", f"{name}.weight", 4)
-        if biased := f"{name}.bias" in self.file.shapes:
+        if biased := self.has(name, "bias"):
             self.take(f"{name}/bias", f"{name}.bias", 1)
         window = {"kernel_size": (height, width), "stride": stride, "padding": height // 2}
         keys = {"filters": self._channels, "groups": groups, "disable_bias": not biased}

@@ -39,11 +39,15 @@ def producer_type(data: Path) -> str | None:
 
 
 def producer_for(
-    data: Path | None, args: argparse.Namespace, like: nn.Producer | None = None
+    data: Path | None,
+    args: argparse.Namespace,
+    like: nn.Producer | None = None,
+    model: nn.Model | None = None,
 ) -> nn.Producer | None:
     """The producer of `data`, if that is given.
 
     It takes on the properties of one `like` it, except the files, which belong to the other data.
+    A table is read as text if `like` reads text, or `model` has a tokenizer.
     """
     if data is None:
         if args.properties:
@@ -51,9 +55,16 @@ def producer_for(
         return None
     if (type_name := producer_type(data)) is None:
         raise nn.Error(f"{data}: it needs to be a folder, or to end in {', '.join(_TYPES)}")
-    cls = nn.AppContext.default().find(nn.Producer, type_name)
+    app, notes = nn.AppContext.default(), model and model.description.settings.data_notes
+    if type_name == "csv" and ("text" in (notes or ()) or hasattr(like, "tokenizer")):
+        type_name = "text"
+    cls = app.find(nn.Producer, type_name)
     values = like.given_properties() if like and type(like) is cls else {}
-    values = {key: value for key, value in values.items() if not isinstance(value, Path)}
+    values = {
+        key: value
+        for key, value in values.items()
+        if key == "tokenizer" or not isinstance(value, Path)
+    }
     for text in args.properties:
         key, equals, value = text.partition("=")
         if not equals:

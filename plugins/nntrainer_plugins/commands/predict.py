@@ -121,7 +121,7 @@ def _producers(args: argparse.Namespace, model: nn.Model) -> list[nn.Producer]:
         if len(model.inputs) > 1:
             return [SampleFiles(args.inputs)]
     return [
-        producer_for(None if alone else each, args) or SampleFiles([each])
+        producer_for(None if alone else each, args, model=model) or SampleFiles([each])
         for each, alone in zip(args.inputs, single, strict=True)
     ]
 

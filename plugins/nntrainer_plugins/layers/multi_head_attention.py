@@ -25,6 +25,7 @@ class MultiHeadAttention(WeightedLayer):
     heads. Q, K and V are their projections, of which head j has the j-th block of columns. Outputs:
     B:1:Tq:output_shape, and on request the attention weights, B:n:Tq:Tk or their mean B:1:Tq:Tk.
     With C channels each is a sequence of its own, and the mask and weights have C times as many.
+    A mask of B:1:1:Tk, such as `padding_mask` gives, serves all heads and queries.
 
     Weights: `query_fc_weight` (Wq, n dk), `key_fc_weight` (Wk, n dk), `value_fc_weight` (Wv, n dv)
     and `fc_weight` (n dv, output_shape), each followed by its bias (`query_fc_bias` ... `fc_bias`).
@@ -112,7 +113,8 @@ class MultiHeadAttention(WeightedLayer):
         check_shape("value", value, needed, "the key's channels and height")
         for mask in masks:
             needed = query.channel * self.num_heads, query.height, key.height
-            check_shape("mask", mask, needed, "heads:queries:keys")
+            if mask.sample != (query.channel, 1, key.height):
+                check_shape("mask", mask, needed, "heads:queries:keys, or else 1:1:keys")
         if self.causal_mask:
             check_causal(query, key)
 

@@ -10,11 +10,19 @@ def _example(_: Path) -> dict[str, nn.Array]:
     return {"x": np.arange(60).reshape(10, 2, 3), "y": np.arange(10) % 3}
 
 
+def _are_words(data: object) -> bool:
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], str)
+    flat = hasattr(data, "__array__") and getattr(data, "ndim", 0) == 1
+    return flat and isinstance(next(iter(data), None), str)  # type: ignore[call-overload]
+
+
 class Arrays(nn.Producer):
     """Samples in arrays, along their first axis. It is what `fit(x, y)` uses.
 
     Arrays of any numeric type, memory-mapped ones too, are read where they lie and converted a
-    batch at a time. Several inputs or labels are a list, or a dict by layer name.
+    batch at a time. Several inputs or labels are a list, or a dict by layer name. For a model
+    with a tokenizer, x may be strings, and then y may be the names of classes.
     """
 
     x: object = nn.prop(help="The inputs.")
@@ -25,14 +33,20 @@ class Arrays(nn.Producer):
 
     def open(self, ctx: nn.DataContext) -> None:
         with nn.located(None, "x"):
-            given = nn.per_port(self.x, ctx.inputs, "input")
+            if texts := _are_words(self.x):
+                from nntrainer_plugins.producers import strings
+
+                given = strings.as_inputs(self.x, ctx)
+            else:
+                given = nn.per_port(self.x, ctx.inputs, "input")
             self._inputs = list(map(nn.input_samples, given, ctx.inputs))
         self._labels: list[nn.Array] = []
         if ctx.needs_labels:
             with nn.located(None, "y"):
                 if self.y is None:
                     raise nn.Error("no labels were given, and only prediction can do without")
-                given = nn.per_port(self.y, ctx.labels, "label", self.length())
+                y = strings.as_classes(self.y, ctx) if texts and _are_words(self.y) else self.y
+                given = nn.per_port(y, ctx.labels, "label", self.length())
                 self._labels = list(map(nn.label_samples, given, ctx.labels))
         self._check_counts(ctx)
         with nn.located(None, "y"):

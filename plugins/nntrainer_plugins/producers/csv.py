@@ -1,11 +1,9 @@
-import io
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
-from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 import numpy as np
 
@@ -13,11 +11,10 @@ import nntrainer_core as nn
 from nntrainer_plugins.producers.classes import class_numbers, folded, in_order, listed
 from nntrainer_plugins.producers.csv_columns import Cells, find_columns
 from nntrainer_plugins.producers.csv_file import DELIMITERS, Table
-from nntrainer_plugins.producers.csv_numbers import MARKS, decimal_mark, looks_like_number
-from nntrainer_plugins.producers.records import Records, about_file, open_regular
-from nntrainer_plugins.producers.spool import append, open_spool
-
-_CHUNK_VALUES = 1 << 14
+from nntrainer_plugins.producers.csv_numbers import MARKS, decimal_mark
+from nntrainer_plugins.producers.records import about_file, open_regular
+from nntrainer_plugins.producers.spool import open_spool
+from nntrainer_plugins.producers.table_producer import TableProducer, label_shapes
 
 
 def _example(directory: Path) -> dict[str, Path]:
@@ -43,7 +40,7 @@ class _Layout:
                 raise TypeError
 
 
-class Csv(nn.Producer):
+class Csv(TableProducer):
     """A table in a CSV or TSV file, with a sample in each row.
 
     The input columns fill the model's inputs in order, and so do the label columns. One column
@@ -51,11 +48,9 @@ class Csv(nn.Producer):
     TMPDIR). Columns that are not given are those of the training set.
     """
 
-    path: Path = nn.prop(help="The file.")
     inputs: tuple[str, ...] = nn.prop(
         default=(), help="Columns by name, or first:last. By default all but the labels."
     )
-    labels: tuple[str, ...] = nn.prop(default=(), help="Columns by name. By default the last.")
     categories: tuple[str, ...] = nn.prop(
         default=(),
         help="Input columns of words or IDs, for an embedding. The training set's values are "
@@ -65,26 +60,8 @@ class Csv(nn.Producer):
         default=False,
         help="Have the model scale each input that is no category to mean 0 and deviation 1.",
     )
-    header: bool | None = nn.prop(
-        default=None, help="Whether a row names the columns. Without one they are 1, 2, 3 and on."
-    )
-    delimiter: Literal["comma", "semicolon", "tab", "bar"] | None = nn.prop(
-        default=None, help="By default, the one that splits the first rows."
-    )
-    decimal: Literal["point", "comma"] | None = nn.prop(
-        default=None, help="By default, the mark of the first number that leaves no doubt."
-    )
-    encoding: str = nn.prop(default="utf-8-sig", help="Of the text, by Python's name for it.")
 
     examples = (nn.Example(setup=_example, input_shape=2, label_shape=3),)
-
-    _files: ExitStack | None = None
-
-    def validate(self) -> None:
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding)
-        except (LookupError, ValueError):
-            raise nn.Error(f"{self.encoding!r:.40} is no text encoding", key="encoding") from None
 
     def open(self, ctx: nn.DataContext) -> None:
         try:
@@ -99,9 +76,6 @@ class Csv(nn.Producer):
             table = Table(file, self.encoding, delimiter, self.header, wanted, words)
             self._load(table, trained, open_spool(self._files))
 
-    def length(self) -> int:
-        return self._records.count
-
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for rows, stored in self._records.read(indices):
             values = stored.copy()
@@ -114,14 +88,10 @@ class Csv(nn.Producer):
                 part, values = np.hsplit(values, [np.prod(shape)])
                 batch.set_label(part.reshape(-1, *shape), i, row=rows.start)
 
-    def close(self) -> None:
-        if self._files:
-            self._files.close()
-
     def _load(self, table: Table, trained: _Layout, spool: BinaryIO) -> None:
         ctx, names = self._ctx, _names(table, trained)
         inputs, labels = self._choose(names, trained)
-        self._label_shapes = _label_shapes(ctx.labels, names, labels) if ctx.needs_labels else []
+        self._label_shapes = label_shapes(ctx.labels, names, labels) if ctx.needs_labels else []
         # Categories are known by their place among the inputs, so a file may name them otherwise.
         known = {
             i: trained.categories[name]
@@ -191,51 +161,6 @@ class Csv(nn.Producer):
         find_columns(names, [names[i] for i in inputs + labels if names[i]], "inputs")
         return inputs, labels
 
-    def _has_classes(self, table: Table, column: int) -> bool:
-        """A single output takes numbers as they are, or two words."""
-        if self._label_shapes[0] not in ((1, 1), (1, 1, 1)):
-            return False
-        if self._ctx.class_names or self._ctx.labels[0].shape.width > 1:
-            return True
-        cells = [c[column] for _, c in islice(table.rows(), 20) if column < len(c)]
-        return 2 * sum(map(looks_like_number, cells)) < len(cells)
-
-    def _spool(
-        self, cells: Cells, mark: str, chosen: Sequence[int], classes: int, spool: BinaryIO
-    ) -> Records:
-        """Parse every row, so that a bad cell is refused before the first step."""
-        rows, sums = cells.values(mark), np.zeros(len(chosen))
-        limits = [
-            _limits(port, shape)
-            for port, shape in zip(self._ctx.labels, self._label_shapes, strict=False)
-            for _ in range(np.prod(shape))
-        ][classes:]
-        first, count = len(chosen) - len(limits), 0
-        while chunk := list(islice(rows, max(_CHUNK_VALUES // len(chosen), 1))):
-            values = np.array([row for _, row in chunk], np.float32)
-            for at, (low, high, whole) in enumerate(limits, first):
-                column = values[:, at]
-                bad = (column < low) | (column > high) | (whole & (column != np.floor(column)))
-                if bad.any():
-                    raise nn.Error(
-                        f"{cells.place(chunk[bad.argmax()][0], chosen[at])}: found "
-                        f"{column[bad.argmax()]:g}, but the label needs a "
-                        f"{'class number' if whole else 'value'} from {low} to {high}"
-                    )
-            append(spool, values.tobytes())
-            count, last = count + len(chunk), chunk[-1]
-            sums += values.sum(0, np.float64)
-        if not count:
-            raise nn.Error("it has a header, but no samples below it")
-        numeric = [i not in cells.words for i in chosen]
-        if count > 3 and _is_total(np.array(last[1])[numeric], sums[numeric]):
-            warnings.warn(
-                f"{self.path}: row {last[0]} is the sum of the rows above it. If it is no sample, "
-                "remove it.",
-                stacklevel=1,
-            )
-        return Records(spool, np.dtype(np.float32), len(chosen), count)
-
     def _category_numbers(self, known: Sequence[str], places: dict[str, str]) -> dict[str, int]:
         index = {value: number for number, value in enumerate(known, 1)}
         numbers = {word: index.get(folded(word), 0) for word in places}
@@ -260,32 +185,6 @@ def _names(table: Table, trained: _Layout) -> list[str]:
             f"{len(trained.columns)} of the training set, or its {len(trained.inputs)} inputs"
         )
     return table.columns
-
-
-def _is_total(row: nn.Array, sums: nn.Array) -> bool:
-    """`sums` include the row. One column alone might match by chance."""
-    return bool(np.count_nonzero(row) > 1) and np.allclose(2 * row, sums, rtol=1e-4, atol=0)
-
-
-def _label_shapes(
-    ports: Sequence[nn.Port], names: Sequence[str], labels: Sequence[int]
-) -> list[tuple[int, ...]]:
-    """Labels have a column for each value, or else for each class number."""
-    choices = [[port.shape.sample[:axes] for port in ports] for axes in (3, 2)]
-    counts = [sum(int(np.prod(shape)) for shape in shapes) for shapes in choices]
-    if len(labels) not in counts:
-        raise nn.Error(
-            f"found {len(labels)} label column(s) ({listed([names[i] for i in labels])}), but the "
-            f"model needs {' or '.join(map(str, sorted(set(counts))))}"
-        )
-    return choices[counts.index(len(labels))]
-
-
-def _limits(port: nn.Port, shape: tuple[int, ...]) -> tuple[float, float, bool]:
-    """The lowest and highest value of a label's cells, and whether they are class numbers."""
-    if len(shape) == 2 and port.shape.width > 1:
-        return 0, port.shape.width - 1, True
-    return *(port.bounds or (-np.inf, np.inf)), False
 
 
 def _masks(ports: Sequence[nn.Port], scaled: Sequence[bool]) -> dict[int, nn.Array]:

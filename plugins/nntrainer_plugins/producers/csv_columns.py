@@ -63,8 +63,11 @@ class Words:
 class Cells:
     """Reads the `chosen` columns of each row. Those in `words` give a code, and others a number."""
 
-    def __init__(self, table: Table, chosen: Sequence[int], words: set[int]) -> None:
-        self._table, self._chosen = table, chosen
+    def __init__(
+        self, table: Table, chosen: Sequence[int], words: set[int], *, totals: bool = True
+    ) -> None:
+        """With `totals`, a last row that calls itself a total is refused."""
+        self._table, self._chosen, self._totals = table, chosen, totals
         self._numeric = [i for i in chosen if i not in words]
         self.words = {i: Words() for i in chosen if i in words}
 
@@ -75,7 +78,7 @@ class Cells:
 
     def with_marks(self) -> Iterator[tuple[str, str]]:
         """The numeric cells that have a point or a comma, each after its place."""
-        for number, cells in self._rows():
+        for number, cells in self.rows():
             text = "".join(cells)
             for i in self._numeric if "." in text or "," in text else ():
                 if "." in cells[i] or "," in cells[i]:
@@ -85,17 +88,17 @@ class Cells:
         """Each row's number, and its values in the order of `chosen`."""
         slots = [(at, i) for at, i in enumerate(self._chosen) if i in self.words]
         number, cells = 0, [""]
-        for number, cells in self._rows():
+        for number, cells in self.rows():
             values = parse_plain([cells[i] for i in self._numeric], mark)
             if values is None:
                 values = [self._number(cells[i], mark, number, i) for i in self._numeric]
             for at, i in slots:
                 values.insert(at, self._code(cells[i].strip(), number, i))
             yield number, values
-        if folded(cells[0]).rstrip(":") in _TOTALS and 0 not in self.words:
+        if self._totals and folded(cells[0]).rstrip(":") in _TOTALS and 0 not in self.words:
             raise nn.Error(f"row {number} starts with {cells[0]!r}, so it is no sample. Remove it.")
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
         width = len(self._table.columns)
         for number, cells in self._table.rows():
             if len(cells) > width:

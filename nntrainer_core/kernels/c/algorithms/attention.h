@@ -83,6 +83,22 @@ INLINE size_t score_row_at(const struct query_block *b, size_t row, bool average
     return (matrix * s->queries + b->first + row) * s->keys;
 }
 
+INLINE size_t mask_row_at(const struct query_block *b, size_t row) {
+    return b->a->key_mask ? b->sample * b->a->shape.keys : score_row_at(b, row, false);
+}
+
+/* How many keys come before the padding: those at the end that a key mask puts so far below another
+ * that their weights are zero. A causal query might not see that other one. */
+static size_t unpadded_keys(const struct nnk_attention *a, size_t sample) {
+    size_t keys = a->shape.keys;
+    if (!a->key_mask || a->causal) return keys;
+    const float *mask = a->mask + sample * keys;
+    float most = mask[0];
+    for (size_t j = 1; j < keys; j++) most = mask[j] > most ? mask[j] : most;
+    while (keys > 1 && mask[keys - 1] - most < -1e8f) keys--;
+    return keys;
+}
+
 /* Fills b->weights with the softmax of the scores. Rows are padded with zeros to whole vectors. */
 static void attention_weights(const struct query_block *b) {
     const struct nnk_attention *a = b->a;
@@ -94,7 +110,7 @@ static void attention_weights(const struct query_block *b) {
     const float scale = a->scale;
     for (size_t row = 0; row < b->rows; row++) {
         float *p = b->weights + row * b->pitch;
-        const float *mask = a->mask ? a->mask + score_row_at(b, row, false) : NULL;
+        const float *mask = a->mask ? a->mask + mask_row_at(b, row) : NULL;
         size_t seen = a->causal ? b->first + row + 1 : b->keys, whole = round_up(seen, LANES);
         floats most = splat(-INFINITY);
         for (size_t j = 0; j < seen; j += LANES) {
@@ -184,14 +200,28 @@ static void score_derivative_row(const struct query_block *b, size_t row) {
     for (size_t j = 0; j < keys; j += LANES)
         total_add(&products, load(p + j) * load_up_to(g + j, keys - j));
     float mean = (float)total_value(&products), scale = a->scale;
-    float *dmask = a->dmask ? a->dmask + score_row_at(b, row, false) : NULL;
+    float *dmask = a->dmask ? a->dmask + mask_row_at(b, row) : NULL;
     for (size_t j = 0; j < keys; j += LANES) {
         floats dscore = load(p + j) * (load_up_to(g + j, keys - j) - mean);
-        if (dmask) store_up_to(dmask + j, dscore, keys - j);
         store(g + j, dscore * scale);
+        if (dmask && a->key_mask) dscore += load_up_to(dmask + j, keys - j);
+        if (dmask) store_up_to(dmask + j, dscore, keys - j);
     }
-    if (dmask) memset(dmask + keys, 0, (a->shape.keys - keys) * sizeof *dmask);
+    if (dmask && !a->key_mask) memset(dmask + keys, 0, (a->shape.keys - keys) * sizeof *dmask);
     if (a->rate > 0) apply_dropout_factors(b, p);
+}
+
+/* Zeroes what a head's blocks only add to, or leave alone. */
+static void clear_key_derivatives(const struct query_block *b) {
+    const struct nnk_attention *a = b->a;
+    const struct nnk_attention_shape *s = &a->shape;
+    if (a->dmask && a->key_mask && b->head == 0)
+        memset(a->dmask + mask_row_at(b, 0), 0, s->keys * sizeof(float));
+    for (size_t j = b->keys; j < s->keys; j++) {
+        if (a->dkey) memset(a->dkey + b->key_at + j * b->key_step, 0, s->key_width * sizeof(float));
+        if (a->dvalue)
+            memset(a->dvalue + b->value_at + j * b->value_step, 0, s->value_width * sizeof(float));
+    }
 }
 
 static void attend_block_backward(const struct query_block *b) {
@@ -199,6 +229,7 @@ static void attend_block_backward(const struct query_block *b) {
     const struct nnk_attention_shape *s = &a->shape;
     struct nnk_matrix dy = as_rows(a->dy + b->out_at, b->value_step);
     bool adding = b->first + b->rows < s->queries;
+    if (!adding) clear_key_derivatives(b);
     attention_weights(b);
     head_product(b->rows, b->keys, s->value_width, dy,
                  as_columns(a->value + b->value_at, b->value_step), b->derivatives, b->pitch, false,
@@ -249,8 +280,8 @@ static void attention_task(const void *context, size_t index, size_t tasks) {
     b.weights = b.factors + b.pitch;
     b.derivatives = b.weights + pass->layout.block_floats;
 
-    /* Heads that add to one mean must stay on one thread. */
-    size_t together = a->weights && a->averaged ? s->heads : 1;
+    /* Heads that add to one mean or sum must stay on one thread. */
+    size_t together = (a->weights && a->averaged) || (a->dmask && a->key_mask) ? s->heads : 1;
     struct range pairs = share(s->samples * s->heads, together, index, tasks);
     size_t rows = even_part(s->queries, QUERY_BLOCK, TILE_ROWS);
     for (size_t pair = pairs.begin; pair < pairs.end; pair++) {
@@ -258,11 +289,12 @@ static void attention_task(const void *context, size_t index, size_t tasks) {
         b.head = pair % s->heads;
         b.key_at = b.sample * s->keys * b.key_step + b.head * s->key_width;
         b.value_at = b.sample * s->keys * b.value_step + b.head * s->value_width;
+        size_t keys = unpadded_keys(a, b.sample);
         /* The last block goes first: it sees every key, so it can overwrite dkey and dvalue. */
         for (size_t block = divide_up(s->queries, rows); block--;) {
             b.first = block * rows;
             b.rows = smaller(rows, s->queries - b.first);
-            b.keys = a->causal ? b.first + b.rows : s->keys;
+            b.keys = a->causal ? b.first + b.rows : keys;
             size_t token = b.sample * s->queries + b.first;
             b.query_at = token * b.key_step + b.head * s->key_width;
             b.out_at = token * b.value_step + b.head * s->value_width;
@@ -284,4 +316,11 @@ static void attention_backward(const void *arguments) {
     struct attention_pass pass = {a, attention_layout(&a->shape, a->threads, true),
                                   attend_block_backward};
     nnk_parallel(attention_task, &pass, pass.layout.tasks);
+}
+
+static void mark_equal(const void *arguments) {
+    const struct nnk_mark a = *(const struct nnk_mark *)arguments;
+    for (size_t i = 0; i < a.count; i += LANES)
+        store_up_to(a.out + i, keep(load_up_to(a.x + i, a.count - i) == a.match, splat(a.fill)),
+                    a.count - i);
 }

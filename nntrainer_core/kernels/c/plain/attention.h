@@ -19,6 +19,10 @@ static size_t score_at(const struct query_row *r, size_t key, bool averaged) {
     return (matrix * s->queries + r->query) * s->keys + key;
 }
 
+static size_t mask_at(const struct query_row *r, size_t key) {
+    return r->a->key_mask ? r->sample * r->a->shape.keys + key : score_at(r, key, false);
+}
+
 static double attention_dot(const float *x, const float *y, size_t count) {
     double sum = 0;
     for (size_t i = 0; i < count; i++) sum += (double)x[i] * y[i];
@@ -38,7 +42,7 @@ static double attention_score(const struct query_row *r, size_t key) {
     size_t width = a->shape.key_width;
     double dot = attention_dot(a->query + token_at(r, a->shape.queries, r->query, width),
                                a->key + token_at(r, a->shape.keys, key, width), width);
-    return a->scale * dot + (a->mask ? a->mask[score_at(r, key, false)] : 0);
+    return a->scale * dot + (a->mask ? a->mask[mask_at(r, key)] : 0);
 }
 
 static struct query_row query_row(const struct nnk_attention *a, size_t index) {
@@ -105,7 +109,7 @@ static void attention_backward(const void *arguments) {
     attention_clear(a->dquery, pairs * s->queries * width);
     attention_clear(a->dkey, pairs * s->keys * width);
     attention_clear(a->dvalue, pairs * s->keys * s->value_width);
-    attention_clear(a->dmask, pairs * s->queries * s->keys);
+    attention_clear(a->dmask, (a->key_mask ? s->samples : pairs * s->queries) * s->keys);
     for (size_t index = 0; index < pairs * s->queries; index++) {
         struct query_row r = query_row(a, index);
         double mean = 0;
@@ -116,7 +120,7 @@ static void attention_backward(const void *arguments) {
             double dscore = p * (attention_weight_derivative(&r, key) - mean);
             size_t q = token_at(&r, s->queries, r.query, width);
             size_t k = token_at(&r, s->keys, key, width);
-            if (a->dmask) a->dmask[score_at(&r, key, false)] = (float)dscore;
+            if (a->dmask) a->dmask[mask_at(&r, key)] += (float)dscore;
             if (a->dquery) attention_add(a->dquery + q, a->scale * dscore, a->key + k, width);
             if (a->dkey) attention_add(a->dkey + k, a->scale * dscore, a->query + q, width);
             if (a->dvalue)
@@ -126,6 +130,11 @@ static void attention_backward(const void *arguments) {
                               s->value_width);
         }
     }
+}
+
+static void mark_equal(const void *arguments) {
+    const struct nnk_mark *a = arguments;
+    for (size_t i = 0; i < a->count; i++) a->out[i] = a->x[i] == a->match ? a->fill : 0;
 }
 
 static void add_positions(const void *arguments) {
