@@ -96,12 +96,11 @@ def test_minilm_gives_onnx_runtimes_embeddings():
     tokenizer = tokenizers.Tokenizer.from_file(
         huggingface_hub.hf_hub_download(name, "tokenizer.json")
     )
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(128)
+    tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(128)
     session = onnxruntime.InferenceSession(huggingface_hub.hf_hub_download(name, "onnx/model.onnx"))
     expected = []
     for text in texts:  # each alone and with no padding, where ours are padded
-        ids = np.array([tokenizer.encode(text).ids])
+        ids = np.array([tokenizer.compile().encode(text).ids])
         feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         mean = session.run(None, feed)[0][0].mean(0)
         expected.append(mean / np.linalg.norm(mean))

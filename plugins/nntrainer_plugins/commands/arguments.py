@@ -61,9 +61,9 @@ def load_model(args: argparse.Namespace, **keywords: Any) -> nn.Model:
     return read_model(args, _flags(args) | keywords)
 
 
-def own_train_set(args: argparse.Namespace) -> nn.Producer | None:
-    model = _model_alone(args, _flags(args) | {"optimizer": None})
-    return model.description.data_sets.get("train_set")
+def described_model(args: argparse.Namespace) -> nn.Model:
+    """MODEL, to look at before its data is chosen."""
+    return _model_alone(args, _flags(args) | {"optimizer": None})
 
 
 def read_model(

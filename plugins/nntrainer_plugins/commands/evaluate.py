@@ -66,7 +66,7 @@ class Evaluate(nn.Command):
         # `evaluate` would take a test set before a validation split.
         left_out = ["optimizer", "test_set"] if args.on == "valid" else ["optimizer"]
         model = load_model(args, **dict.fromkeys(left_out))
-        if data := producer_for(args.data, args):
+        if data := producer_for(args.data, args, model=model):
             name = str(args.data)
         elif args.inputs:
             name, data = str(args.inputs[0]), SampleFiles(args.inputs, args.labels)

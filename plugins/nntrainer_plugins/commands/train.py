@@ -11,10 +11,10 @@ from nntrainer_plugins.callbacks.stopping import StopOnSignal
 from nntrainer_plugins.commands.arguments import (
     add_model_arguments,
     count,
+    described_model,
     holds_weights,
     load_model,
     loading_result,
-    own_train_set,
     path,
 )
 from nntrainer_plugins.commands.given_data import (
@@ -75,8 +75,11 @@ class Train(nn.Command):
         # A checkpoint keeps its save_path, and -o is the way to leave that file alone.
         changes: dict[str, Any] = {"save_path": None} if args.output else {}
         # As the model's own, the data is planned for, and the checkpoint names it.
-        if data := producer_for(args.data, args, like=args.data and own_train_set(args)):
+        described = described_model(args) if args.data else None
+        like = described.description.data_sets.get("train_set") if described else None
+        if data := producer_for(args.data, args, like, described):
             changes["train_set"] = data
+        del described  # a checkpoint's weights would be held twice
         model = load_model(args, **changes)
         target = args.output or model.description.settings.save_path
         if args.resume and not target:

@@ -1,9 +1,10 @@
 """A model's own tokenizer, which travels in its `data_notes`."""
 
 import base64
+import importlib
 import warnings
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,7 @@ class Tokenizer:
         if not rows or sum(role not in (_MASK, _TYPES) for role in self._roles) != 1:
             found = ", ".join(f"'{each.name}' ({each.shape})" for each in inputs)
             raise nn.Error(f"the model takes {found}, but text needs one row of token ids")
-        try:
-            import tokenizers
-        except ImportError:
-            raise nn.Error("text needs tokenizers: pip install 'nntrainer-core[text]'") from None
+        self.length, self._cut = port.shape.width, 0
         try:
             if note["version"] != _VERSION:
                 found = f"version {note['version']!r:.20}"
@@ -60,30 +58,28 @@ class Tokenizer:
             text = zlib.decompressobj().decompress(
                 base64.b64decode(note["tokenizer"]), MAX_TOKENIZER_BYTES
             )
-            self._tokenizer = tokenizers.Tokenizer.from_buffer(text)
+            self._encode = _encoder(text.decode(), self.length)
+            marks = len(self._encode("")[0])
         except nn.Error:
             raise
         except Exception as error:  # tokenizers has no exception of its own
             raise nn.Error(f"the model's tokenizer is damaged: {str(error)[:200]}") from None
-        self.length, self._cut = port.shape.width, 0
-        if self.length <= (marks := self._tokenizer.num_special_tokens_to_add(False)):
+        if self.length <= marks:
             raise nn.Error(
                 f"'{port.name}' takes {nn.counted(self.length, 'token')}, but the tokenizer adds "
                 f"{marks} of its own to each text"
             )
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(self.length)
 
     def encode(self, texts: Sequence[str]) -> nn.Array:
         """One at a time, since a batch would start a thread for each core."""
         ids = np.full((len(texts), self.length), self._padding_id, np.float32)
         for row, text in zip(ids, texts, strict=True):
             try:
-                encoding = self._tokenizer.encode(text.lower() if self._lower_case else text)
+                found, was_cut = self._encode(text.lower() if self._lower_case else text)
             except Exception as error:
                 raise nn.Error(f"cannot tokenise {text[:40]!r}: {str(error)[:200]}") from None
-            row[: len(encoding)] = encoding.ids
-            self._cut += bool(encoding.overflowing)
+            row[: len(found)] = found
+            self._cut += was_cut
         return ids
 
     def inputs(self, ids: nn.Array) -> list[nn.Array]:
@@ -97,3 +93,25 @@ class Tokenizer:
                 f"input_shape is {self.length} tokens",
                 stacklevel=1,
             )
+
+
+def _encoder(description: str, length: int) -> Callable[[str], tuple[list[int], bool]]:
+    """A text's ids, at most `length` of them, and whether it had more."""
+    try:
+        library = importlib.import_module("tokenizers")
+    except ImportError:
+        raise nn.Error("text needs tokenizers: pip install 'nntrainer-core[text]'") from None
+    tokenizer = library.Tokenizer.from_str(description)
+    if not hasattr(tokenizer, "compile"):  # before 1.0, which transformers may hold a user to
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(length)
+        return lambda text: ((found := tokenizer.encode(text)).ids, bool(found.overflowing))
+    compiled, limit = tokenizer.compile(), library.Truncation(length)
+
+    def encode(text: str) -> tuple[list[int], bool]:
+        found = compiled.encode(text, padding=None, truncation=None)
+        if len(found) <= length:
+            return found.ids, False
+        return compiled.encode(text, padding=None, truncation=limit).ids, True
+
+    return encode
