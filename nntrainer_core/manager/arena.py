@@ -1,6 +1,7 @@
 """The one block of memory that a model runs in."""
 
 import mmap
+from collections.abc import Container
 from contextlib import suppress
 
 import numpy as np
@@ -124,8 +125,10 @@ class Arena:
                 piece.fill(scale)
             offset += piece.size
 
-    def take_over(self, old: "Arena | None", seed: int, *, release: bool) -> None:
-        """Copy what persists from an earlier arena, and initialize the rest.
+    def take_over(
+        self, old: "Arena | None", seed: int, *, release: bool, coming: Container[str] = ()
+    ) -> None:
+        """Copy what persists from an earlier arena, and initialize the rest but those `coming`.
 
         With `release`, the old pages go back to the system as they are copied, so that the two
         arenas are never both resident.
@@ -143,7 +146,8 @@ class Arena:
         rest = [t for t in self.persistent.values() if not self._take_absent(t, old, seed)]
         for name, tensor in ((tensor.name, tensor) for tensor in rest):
             if old is None or name not in kept:
-                self.initialize(tensor, seed)
+                if name not in coming:
+                    self.initialize(tensor, seed)
                 continue
             view = Arena.stored if tensor.order == kept[name].order else Arena.logical
             source, target = view(old, kept[name]), view(self, tensor)

@@ -249,7 +249,7 @@ class Runtime:
             self.halt_queue()
         with deferred_interrupts(), located(place_of(self.description.settings)):
             arena = Arena(plan)
-            arena.take_over(old, self.clock.seed, release=release)
+            arena.take_over(old, self.clock.seed, release=release, coming=self.first_weights)
             self._put_first_weights(arena)
             self._arena = arena
             self._programs.clear()
