@@ -1,3 +1,5 @@
+from typing import Any
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 
@@ -30,3 +32,6 @@ class PaddingMask(nn.Layer):
 
     def forward(self, ctx: nn.RunContext) -> None:
         kernels.mark_equal(ctx.input, self.padding_id, _HIDDEN, ctx.output)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return (ctx.input == self.padding_id) * _HIDDEN

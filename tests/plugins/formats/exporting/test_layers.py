@@ -75,6 +75,7 @@ CASES = [
         "num_heads": 2, "return_attention_weight": "before", "average_attention_weight": False,
     }),
     ("multi_head_attention", "3:4,2:5,2:2", {"lora_rank": 2, "lora_projections": "key"}),
+    ("multi_head_attention", "2:3:4,2:5:4,2:5:2,2:1:5", {"num_heads": 2}),
     ("pooling2d", "2:5:4", {"pooling": "average", "pool_size": 3, "padding": (2, 0, 1, 2)}),
     ("pooling2d", "2:5:4", {"pooling": "max", "pool_size": 1, "stride": 2}),
     ("pow", "7", {"exponent": 3}),
