@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES += [ROOT / "examples" / "README.md"]
 TUTORIALS = [ROOT / "docs" / "python.md", *sorted((ROOT / "docs" / "plugins").glob("*.md"))]
 TUTORIALS += [ROOT / "docs" / "profiling.md", ROOT / "docs" / "updates.md"]
-TUTORIALS += [ROOT / "docs" / "training.md"]
+TUTORIALS += [ROOT / "docs" / "training.md", ROOT / "docs" / "adapting.md"]
 
 
 def name(page):

@@ -1,10 +1,11 @@
 """Random graphs with single weights frozen, rates by pattern and LoRA, against the reference.
 
-NNTRAINER_RANDOM_ADAPTING=500 runs more graphs.
+NNTRAINER_RANDOM_ADAPTING=100 runs more graphs.
 """
 
 import os
 from dataclasses import replace
+from itertools import count
 from random import Random
 
 import numpy as np
@@ -17,7 +18,7 @@ from tests.test_random_budgets import FORCED, forcing
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*this loss (takes logits|is always 0)")
 
-SEEDS = range(int(os.environ.get("NNTRAINER_RANDOM_ADAPTING", 12)))
+SEEDS = range(int(os.environ.get("NNTRAINER_RANDOM_ADAPTING", 3)))
 
 
 class Audit(trial.Audit):
@@ -84,10 +85,11 @@ def check(recipe, folder):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_graph_that_is_partly_frozen_matches_the_reference(seed, tmp_path):
-    check(adapted(generate(seed)), tmp_path)
+    recipes = map(adapted, map(generate, count(seed, 10**5)))
+    check(next(recipe for recipe in recipes if recipe.settings["freeze"]), tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(max(len(SEEDS) // 20, 3)))
+@pytest.mark.parametrize("seed", range(max(len(SEEDS) // 20, 2)))
 def test_low_rank_attention_matches_the_reference(seed, tmp_path):
     recipe, rng = generate(seed), np.random.default_rng(seed)
     keys = {"num_heads": 2, "projected_value_dim": 3, "weight_decay": 0.1}

@@ -87,9 +87,8 @@ class Adaptable(WeightedLayer):
         raise NotImplementedError
 
     def validate(self) -> None:
-        for key, value in self.given_properties().items() if not self.lora_rank else ():
-            if key.startswith("lora_") and value:
-                raise nn.Error(f"found {value}, but it needs lora_rank", key=key)
+        if self.lora_alpha and not self.lora_rank:
+            raise nn.Error(f"found {self.lora_alpha}, but it needs lora_rank", key="lora_alpha")
 
     def starting_as_in_the_paper(self) -> Self:
         changed = copy.copy(self)
