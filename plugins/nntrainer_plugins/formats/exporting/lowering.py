@@ -190,6 +190,8 @@ class Lowering:
             renamed: dict[int | None, int] = {old[0]: new[0] for old, new in groups}
             self.hold(step, tensor, [renamed.get(axis) for axis in order])
             return
+        if [axis for old, _ in groups for axis in old] != self.long_axes(x):
+            groups.sort()  # the values must move anyway, and most readers want the plain order
         before, after = ([axis for group in groups for axis in group[i]] for i in (0, 1))
         self.hold(step, self._in_shape(self.get(x, before), self.shape(step, after)), after)
 
