@@ -61,7 +61,14 @@ def test_image_files_become_timms_tensors(images, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["resnet10t", "resnet26d", "resnext50_32x4d", "seresnet18", "seresnext26t_32x4d", "wide_resnet50_2"],
+    [
+        "resnet10t",
+        "resnet26d",
+        "resnext50_32x4d",
+        "seresnet18",
+        "seresnext26t_32x4d",
+        "wide_resnet50_2",
+    ],
 )
 def test_variants_match_timm_at_an_odd_size(images, name):
     model = nn.Model.load(images / name, input_shape="3:45:70", **UNSCALED)
