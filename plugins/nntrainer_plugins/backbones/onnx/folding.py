@@ -128,7 +128,7 @@ def _gather(op: Op, x: nn.Array, index: nn.Array) -> Any:
 
 
 def _gather_elements(op: Op, x: nn.Array, index: nn.Array) -> Any:
-    places = list(np.indices(index.shape, sparse=True))
+    places: list[Any] = list(np.indices(index.shape, sparse=True))
     places[op.axis(0, x.ndim)] = index
     return x[tuple(places)]
 

@@ -88,14 +88,12 @@ def attention(product: Step) -> Step:
     scale = 1.0 if math.isclose(scale, 1, rel_tol=1e-6) else scale
     query, key = replace(query, factor=1.0), replace(key, factor=1.0)
     if mask and mask.shape != (1, 1, key.shape[1]):
-        return replace(
-            product, attention=Attention(query, key, value, mask.expanded(weights.shape), scale)
-        )
-    inputs = query.scaled(scale), value, key, *([mask] if mask else [])
+        mask = mask.expanded(weights.shape)
     parts = Attention(query, key, value, mask, scale)
-    return Step(
-        "attention", product.name, product.shape, inputs, {"scaled_dot_product": True}, {}, parts
-    )
+    if mask:  # only multi_head_attention takes one
+        return replace(product, attention=parts)
+    inputs, properties = (query.scaled(scale), value, key), {"scaled_dot_product": True}
+    return Step("attention", product.name, product.shape, inputs, properties, attention=parts)
 
 
 def multi_head_attention(dense: Step) -> Step | None:

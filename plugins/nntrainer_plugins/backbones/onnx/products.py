@@ -157,7 +157,7 @@ def _running_sum(op: Op) -> View:
     """A product with a triangle of ones. Encoders use it only to number their tokens."""
     x = as_view(op.value(0))
     axis = axis_in(op.setting("axis", 1)[0], len(x.shape))
-    ones = np.tri(*bounded([x.shape[axis]] * 2), -op.attributes.get("exclusive", 0), dtype=bool)
+    ones = np.tri(bounded([x.shape[axis]] * 2)[0], k=-op.attributes.get("exclusive", 0), dtype=bool)
     triangle = as_view(
         Known.of(ones if op.attributes.get("reverse") else ones.T, name=f"{op.label}.ones")
     )
