@@ -17,7 +17,7 @@ from tests.plugins.formats.exporting.agreeing import (
 )
 
 
-@pytest.mark.parametrize("method", [[], ["--method", "simpleshot"]], ids=["head", "simpleshot"])
+@pytest.mark.parametrize("method", [[], ["--simpleshot"]], ids=["head", "simpleshot"])
 def test_a_personalised_resnet(method, tmp_path):
     rng = np.random.default_rng(0)
     for i in range(10):
