@@ -74,6 +74,8 @@ class Ini(nn.Format):
         ]
 
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
+        if self.dialect:
+            raise nn.Error("it is for reading: files are written in today's terms", key="dialect")
         text = ini_syntax.render(
             without_unused_own_keys(s, self.app)
             for s in map(with_bias_as_written, snapshot.sections)

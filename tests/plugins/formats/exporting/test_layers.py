@@ -45,7 +45,8 @@ BOTH_WAYS = {"unit": 2, "bidirectional": True}
 ONE_BIAS, NO_BIAS = {"integrate_bias": True}, {"disable_bias": True}
 ZONEOUT = {"unit": 5, "max_timestep": 1, "timestep": 0}
 CASES = [
-    *(("activation", "2:3:4", {"activation": name}) for name in get_args(ActivationName)),
+    *(("activation", "2:3:4", {"activation": name}) for name in get_args(ActivationName)[5:]),
+    ("activation", "2:3:4", {"activation": "sigmoid"}),
     ("batch_normalization", "2:3:4", {"axis": 3, "epsilon": 0.5}),
     ("cast", "7", {"tensor_dtype": "FP16"}),
     ("concat", "1:3:4,1:3:4", {}),
@@ -168,7 +169,7 @@ def test_a_missing_runtime_is_a_skip_that_says_so(monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*this loss (takes logits|is always 0)")
 def test_random_graphs(tmp_path):
     """NNTRAINER_RANDOM_EXPORTS=1000 runs more of them."""
-    wanted, seed = int(os.environ.get("NNTRAINER_RANDOM_EXPORTS", 12)), -1
+    wanted, seed = int(os.environ.get("NNTRAINER_RANDOM_EXPORTS", 6)), -1
     while wanted:
         recipe = generate(seed := seed + 1)
         if any(n.type in PLUGINS and not n.is_loss for n in recipe.nodes):

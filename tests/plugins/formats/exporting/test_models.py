@@ -316,6 +316,11 @@ def test_convert_passes_a_formats_properties(tmp_path, capsys):
         assert words in capsys.readouterr().err
 
 
+def test_a_property_for_reading_is_not_ignored_in_a_save(tmp_path):
+    with pytest.raises(nn.Error, match="dialect: it is for reading"):
+        small_classifier().save(tmp_path / "m.ini", dialect="0.2")
+
+
 def test_a_training_run_imports_nothing_of_the_exports():
     code = """
 import sys, numpy as np, nntrainer_core as nn
