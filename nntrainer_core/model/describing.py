@@ -78,6 +78,8 @@ def as_producer(
         if y is not None:
             raise Error("a producer gives its own labels, so y must be left out")
         return adopted(x, section, app)
+    if isinstance(x, str) and not labelled:
+        raise Error(f"found the string {x!r:.40}, but it needs samples. Put a text in a list.")
     listed = isinstance(x, list | tuple)
     # A list of two samples holds pairs, where a pair holds arrays.
     if labelled and y is None and listed and len(x) == 2:

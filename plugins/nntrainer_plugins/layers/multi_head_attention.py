@@ -62,6 +62,7 @@ class MultiHeadAttention(Adaptable):
     )
 
     examples = (
+        nn.Example(num_heads=2, input_shape="3:4,5:4,5:2,1:1:5"),
         nn.Example(
             lora_rank=2,
             lora_alpha=3,
@@ -228,7 +229,7 @@ class MultiHeadAttention(Adaptable):
         )
         scores = query @ key.swapaxes(3, 4) * self._scale
         for mask in ctx.inputs[3:]:
-            scores = scores + mask.reshape(scores.shape)
+            scores = scores + mask.reshape(*scores.shape[:2], -1, *mask.shape[2:])
         weights = exported_weights(ctx, scores, causal=self.causal_mask)
         y = self._last.export(
             ctx, (weights @ value).swapaxes(2, 3).reshape(*ctx.input.shape[:3], -1)

@@ -1,3 +1,7 @@
+from typing import Any
+
+import numpy as np
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 
@@ -30,3 +34,7 @@ class PaddingMask(nn.Layer):
 
     def forward(self, ctx: nn.RunContext) -> None:
         kernels.mark_equal(ctx.input, self.padding_id, _HIDDEN, ctx.output)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        # So steep a peak is an equality, with no need for booleans.
+        return np.maximum(1 - 1e30 * np.abs(ctx.input - self.padding_id), 0) * _HIDDEN

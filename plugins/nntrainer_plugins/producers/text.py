@@ -102,9 +102,8 @@ class Text(TableProducer):
         if not ctx.needs_labels:
             return column, []
         others = [i for i, name in enumerate(names) if name and i != column]
-        whole = sum(port.shape.sample_size for port in ctx.labels)
         labels = find_columns(names, self.labels or trained[1:], "labels")
-        labels = labels or (others if len(others) == whole else others[-len(ctx.labels) :])
+        labels = labels or others[-len(ctx.labels) :]
         if column in labels:
             raise nn.Error(f"the column {names[column]!r:.60} is both the input and a label")
         self._label_shapes = label_shapes(ctx.labels, names, labels)
