@@ -1,5 +1,7 @@
 from typing import Any
 
+import numpy as np
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 
@@ -34,4 +36,5 @@ class PaddingMask(nn.Layer):
         kernels.mark_equal(ctx.input, self.padding_id, _HIDDEN, ctx.output)
 
     def export(self, ctx: nn.ExportContext) -> Any:
-        return (ctx.input == self.padding_id) * _HIDDEN
+        # So steep a peak is an equality, with no need for booleans.
+        return np.maximum(1 - 1e30 * np.abs(ctx.input - self.padding_id), 0) * _HIDDEN
