@@ -65,6 +65,14 @@ def test_an_example_agrees_in_the_runtime(name, path):
         assert not {"transpose", "mul"} & {each.lower() for each in operators(path)}
 
 
+@pytest.mark.parametrize("name", ["lenet", "ratings"])
+def test_an_onnx_export_can_be_imported_again(name, tmp_path):
+    model = EXAMPLES[name]()
+    model.save(tmp_path / "m.onnx")
+    inputs, again = random_inputs(model, 3, (0, 19)), nn.Model.load(tmp_path / "m.onnx")
+    np.testing.assert_allclose(again.predict(inputs), model.predict(inputs), atol=1e-6)
+
+
 def test_a_normalized_convolution_trained_at_batch_8_runs_at_batch_1(tmp_path):
     layers = [
         source("3:5:7", name="image"),
