@@ -54,6 +54,11 @@ class LowRank:
         a = self._factor(ctx, "A")
         kernels.gemm(thin_grad, a.T, dx, ctx.scratch, accumulate=True, threads=ctx.threads)
 
+    def merged(self, ctx: nn.ExportContext, weight: nn.Array) -> nn.Array:
+        a, b = (ctx.weights[f"{self.prefix}lora{letter}"] for letter in "AB")
+        whole: nn.Array = weight + self.scale * a @ b
+        return whole
+
     def _factor(self, ctx: nn.RunContext, letter: str) -> nn.Array:
         factor: nn.Array = ctx.weights[f"{self.prefix}lora{letter}"]
         return factor

@@ -1,5 +1,7 @@
 """y = x W + b along the last axis, as one part of a larger layer."""
 
+from typing import Any
+
 import nntrainer_core as nn
 from nntrainer_core import kernels
 from nntrainer_plugins.layers.low_rank import LowRank
@@ -52,3 +54,8 @@ class Projection:
             kernels.gemm(dy, weight.T, dx, ctx.scratch, threads=ctx.threads)
             if self._lora:
                 self._lora.add_derivative(ctx, dy, dx)
+
+    def export(self, ctx: nn.ExportContext, x: Any) -> Any:
+        weight = ctx.weights[self._weight]
+        y = x @ (self._lora.merged(ctx, weight) if self._lora else weight)
+        return y + ctx.weights[self._bias] if self._bias in ctx.weights else y
