@@ -60,3 +60,10 @@ $(VISION_VENV)/.installed:
 test-pretrained: $(ENV) $(VISION_VENV)/.installed $(KERAS_VENV)/.installed
 	NNTRAINER_VISION_PYTHON=$(VISION_VENV)/bin/python NNTRAINER_KERAS_PYTHON=$(KERAS_VENV)/bin/python \
 		$(PY) -m pytest tests/pretrained/test_*.py
+
+# LoRA on a sentence encoder, beside PyTorch with peft. It downloads the encoder.
+.PHONY: bench-lora
+bench-lora: $(RUN_ENV) $(PEER_ENV)
+	$(PY) -m pip install --quiet --editable '.[hub,text]'
+	$(PEER_PYTHON) -m pip install --quiet transformers peft
+	$(PY) bench/lora.py --peer-python $(PEER_PYTHON) --threads $(THREADS)
