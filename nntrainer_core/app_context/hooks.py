@@ -79,6 +79,9 @@ class HookManager(pluggy.PluginManager):
         super().__init__("nntrainer")
         self.add_hookspecs(Hooks)
 
+    def parse_hookspec_opts(self, module_or_class: Any, name: str) -> Any:
+        return None if name[0] == "_" else super().parse_hookspec_opts(module_or_class, name)
+
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
         marked = super().parse_hookimpl_opts(plugin, name)
         named = name in vars(Hooks) and name[0] != "_" and callable(getattr(plugin, name))
@@ -90,7 +93,12 @@ def listeners(installed: pluggy.PluginManager, callbacks: Iterable[object]) -> p
     if not isinstance(callbacks, Iterable):
         raise Error(f"found {callbacks!r}, but it needs a list", key="callbacks")
     manager = HookManager()
-    plugins = [plugin for _, plugin in installed.list_name_plugin()]
+    # Registering one takes as long as a small model's step, so those with no events are left out.
+    plugins = [
+        plugin
+        for _, plugin in installed.list_name_plugin()
+        if any(hook.name.startswith("on_") for hook in installed.get_hookcallers(plugin) or ())
+    ]
     for callback in reversed([*plugins, *callbacks]):  # pluggy calls the last one first
         if isinstance(callback, type):
             raise Error(f"found a class, but it needs {callback.__name__}()", key="callbacks")

@@ -10,7 +10,7 @@ from nntrainer_core.errors import Error
 from nntrainer_core.kernels._call import FLOAT32, Array, Call
 from nntrainer_core.kernels._native import ffi, lib
 
-_INDICES = ffi.typeof("int64_t[]")
+_INT64 = np.dtype(np.int64)
 
 
 class RecordReader:
@@ -57,9 +57,12 @@ class RecordReader:
 
     def __call__(self, indices: Array) -> bool:
         """False if the file ends too soon. Raises `OSError` if the system cannot read it."""
-        numbers = ffi.from_buffer(_INDICES, np.ascontiguousarray(indices, np.int64))
-        if len(numbers) != self._count:
-            raise Error(f"RecordReader: found {len(numbers)} indices, but it needs {self._count}")
+        # After a step has emptied the caches, each way into NumPy or cffi costs microseconds.
+        exact = type(indices) is np.ndarray and indices.dtype is _INT64
+        numbers = (indices if exact else np.asarray(indices, _INT64)).tobytes()
+        if len(numbers) != 8 * self._count:
+            found = len(numbers) // 8
+            raise Error(f"RecordReader: found {found} indices, but it needs {self._count}")
         if (failure := lib.nnk_read_records(self._records, numbers)) > 0:
             raise OSError(failure, os.strerror(failure))
         return not failure

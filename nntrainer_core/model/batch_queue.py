@@ -45,7 +45,7 @@ class BatchQueue:
         if isinstance(filled, BaseException):
             raise filled
         slot, part = filled
-        into.copy_from(slot.rows(0, len(part.numbers)))
+        into.copy_from(slot.rows(0, len(part[0])))
         self._free.put(slot)
         return part
 
@@ -62,7 +62,7 @@ class BatchQueue:
             filled = self._ready.get()
             if isinstance(filled, tuple):
                 slot, part = filled
-                filled = slot.like([a[: len(part.numbers)].copy() for a in slot.arrays]), part
+                filled = slot.like([a[: len(part[0])].copy() for a in slot.arrays]), part
             if filled is not None:
                 self._kept.append(filled)
         self._free, self._ready, self._halting = SimpleQueue(), SimpleQueue(), False
@@ -116,19 +116,19 @@ class BatchQueue:
             filled = self._kept.popleft()
             if isinstance(filled, BaseException):
                 raise filled
-            held, part = filled
+            held, (numbers, mark) = filled
             count = min(held.room, into.room - row)
             into.rows(row, into.room).copy_from(held.rows(0, count))
             if count < held.room:
-                rest = Part(part.numbers[count:], part.mark)
+                rest = numbers[count:], mark
                 self._kept.appendleft((held.rows(count, held.room), rest))
-                part = Part(part.numbers[:count])
-            parts.append(part)
+                numbers, mark = numbers[:count], None
+            parts.append((numbers, mark))
             row += count
         if row < into.room:
             parts.append(self._reader.read(into.rows(row, into.room)))
-        numbers = np.concatenate([np.asarray(part.numbers, np.int64) for part in parts])
-        return Part(numbers, next((part.mark for part in reversed(parts) if part.mark), None))
+        numbers = np.concatenate([np.asarray(each, np.int64) for each, _ in parts])
+        return numbers, next((mark for _, mark in reversed(parts) if mark), None)
 
 
 def _halt_own_queues() -> None:

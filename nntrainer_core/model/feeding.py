@@ -1,7 +1,6 @@
 """Batches from a producer, written straight into the arena."""
 
 import copy
-import operator
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -87,8 +86,9 @@ class Feed:
             while True:
                 if self.before_batch:
                     self.before_batch()
-                # Looked up for each batch, because a callback may have planned the model again.
-                wanted = room = runtime.plan.batch_size
+                # A callback may have planned the model again, or loaded another file's scaling.
+                settings = runtime.description.settings
+                wanted = room = settings.batch_size
                 if length is not None and (self._random_access or self._drops_last):
                     wanted = min(room, length - done)
                     if wanted <= 0 or (wanted < room and self._drops(wanted, done)):
@@ -102,7 +102,8 @@ class Feed:
                 samples, self.mark = len(numbers), mark or self.mark
                 if not samples or (samples < room and self._drops(samples, done)):
                     break
-                scale_inputs(runtime, program.inputs, samples)
+                if settings.input_scaling:
+                    scale_inputs(runtime, program.inputs, samples)
                 if samples < wanted or not is_sound():
                     with calling(self._producer, "read" if self._random_access else "fill"):
                         _check(runtime, buffers.batch(numbers), samples, mode)
@@ -257,7 +258,14 @@ def _quick_check(buffers: Buffers, mode: Mode, threads: int) -> Callable[[], boo
     if any(array.dtype != np.float32 for array, _ in ranges):
         return lambda: False
     tests = [kernels.range_test(array, *bounds, threads=threads) for array, bounds in ranges]
-    return lambda: all(map(operator.call, tests))
+
+    def passes() -> bool:
+        for test in tests:  # noqa: SIM110 (a generator would cost each batch a microsecond or two)
+            if not test():
+                return False
+        return True
+
+    return passes
 
 
 def _buffers(runtime: Runtime, program: Program) -> Buffers:

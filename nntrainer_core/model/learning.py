@@ -94,8 +94,9 @@ def forget_skipped(runtime: Runtime, loaded: Collection[str], given: Collection[
 def scale_inputs(runtime: Runtime, arrays: Sequence[Array], samples: int) -> None:
     """Scale a batch's first `samples` in place. It is the one place where scaling is applied."""
     settings = runtime.description.settings
-    if settings.input_scaling or settings.class_names:
+    if settings is not runtime.fitting_settings:
         _check_fit(runtime, settings)
+        runtime.fitting_settings = settings
     if settings.input_scaling:
         for inputs, statistics in zip(arrays, settings.input_scaling.statistics, strict=True):
             if statistics:

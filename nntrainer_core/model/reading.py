@@ -2,9 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
-import numpy as np
 
 from nntrainer_core.context import Array, Batch, Port, Producer, calling
 from nntrainer_core.errors import Error, PluginError
@@ -14,6 +11,7 @@ _BLOCK = 4096
 
 Numbers = range | Array
 Mark = tuple[int, str]  # a count of samples, and as JSON what a stream's `tell` gave after them
+Part = tuple[Numbers, Mark | None]  # the samples of one read
 
 
 class Buffers:
@@ -46,13 +44,6 @@ class Buffers:
             target[: source.room] = values
 
 
-class Part(NamedTuple):
-    """The samples of one read."""
-
-    numbers: Numbers
-    mark: Mark | None = None
-
-
 class Reader:
     """`order` turns places in the pass into sample numbers. A stream has none."""
 
@@ -65,7 +56,7 @@ class Reader:
         tells: bool,
     ) -> None:
         self._producer, self._order, self._tells = producer, order, tells
-        self._block, self._block_start = np.empty(0, np.int64), 0
+        self._coming: list[Array] = []  # the next batches' sample numbers, the last first
         self.length = length
         self.done = 0
         self.ended = False
@@ -84,29 +75,33 @@ class Reader:
     def read(self, into: Buffers) -> Part:
         """The next samples. Fewer than fit end the pass."""
         if self.ended:
-            return Part(range(0))
+            return range(0), None
         part = self._read(into) if self._order else self._fill(into)
-        self.done += len(part.numbers)
-        self.ended = len(part.numbers) < into.room
+        self.done += (count := len(part[0]))
+        self.ended = count < into.room
         return part
 
     def _read(self, into: Buffers) -> Part:
-        assert self._order is not None
-        assert self.length is not None
-        count, at = min(into.room, self.length - self.done), self.done - self._block_start
-        if at + count > len(self._block):
-            stop = min(self.done + max(count, _BLOCK), self.length)
-            self._block, self._block_start, at = self._order(self.done, stop), self.done, 0
-        indices = self._block[at : at + count]
+        if not self._coming or len(self._coming[-1]) != into.room:
+            self._look_ahead(into.room)
+            into = into.rows(0, len(self._coming[-1]))
+        indices = self._coming.pop()
         try:
-            if count:
-                self._producer.read(indices, into.rows(0, count).batch(indices))
+            if into.room:
+                self._producer.read(indices, into.batch(indices))
         except Exception as error:
             with calling(self._producer, "read"):
                 if isinstance(error, Error):
                     raise
                 raise _raised(error, self._culprit(indices, into.rows(0, 1), error)) from error
-        return Part(indices)
+        return indices, None
+
+    def _look_ahead(self, room: int) -> None:
+        assert self._order is not None
+        assert self.length is not None
+        stop = min(self.done + max(_BLOCK // room, 1) * room, self.length)
+        block = self._order(min(self.done, stop), stop)
+        self._coming = [block[at : at + room] for at in range(0, len(block) or 1, room)][::-1]
 
     def _culprit(self, indices: Array, row: Buffers, error: Exception) -> str:
         """Which sample of a batch fails, found by reading them one at a time."""
@@ -131,9 +126,9 @@ class Reader:
                 raise PluginError(f"returned {samples!r}, but it must count samples, 0 to {room}")
         numbers = range(done, done + int(samples))
         if not self._tells:
-            return Part(numbers)
+            return numbers, None
         with calling(producer, "tell"):
-            return Part(numbers, (numbers.stop, json.dumps(producer.tell())))
+            return numbers, (numbers.stop, json.dumps(producer.tell()))
 
 
 def _raised(error: Exception, where: str) -> PluginError:

@@ -12,7 +12,7 @@ import numpy as np
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Array, Clock, calling, place_of
 from nntrainer_core.errors import Error, located
-from nntrainer_core.graph import Description
+from nntrainer_core.graph import Description, Settings
 from nntrainer_core.manager import Arena, Mode, Plan, Program, Watcher, deferred_interrupts
 from nntrainer_core.manager.accumulation import BATCHES, UPDATES
 from nntrainer_core.manager.pieces import copy_in_pieces
@@ -54,6 +54,7 @@ class Runtime:
         self.run_state = RunState()
         self.has_read_data = False  # whether the position in `run_state` was reached here
         self.learnt: set[str] = set()  # the keys of [Model] that came from data, not from the user
+        self.fitting_settings: Settings | None = None  # the last found to fit the model's ports
         self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
         self.holds_half_a_step = False
         self.watcher: Watcher | None = None
@@ -114,6 +115,9 @@ class Runtime:
             self.change(replace(self.description, settings=settings), move=True)
 
     def program(self, mode: Mode, samples: int) -> Program:
+        known = self._programs.get((mode, samples))
+        if known and self._arena and self._arena.plan is self._plan:  # asked before every step
+            return known
         arena = self.training_arena if mode in ("train", "update") else self.arena
         if (mode, samples) not in self._programs:
             self.require(mode)

@@ -30,12 +30,14 @@ static int read_spans(int file, struct iovec *spans, size_t count, off_t offset)
 }
 
 /* Neighbours in the file are read by one call. Bytes to be widened go to the start of their row. */
-static int read_rows(const struct nnk_records *a, const int64_t *indices, struct range rows) {
+static int read_rows(const struct nnk_records *a, const char *indices, struct range rows) {
     struct iovec spans[MAX_SPANS];
     size_t used = 0, growth = a->widens ? sizeof(float) : 1;
     uint64_t begin = 0, end = 0; /* The stretch of the file that `spans` will take. */
     for (size_t row = rows.begin; row < rows.end; row++) {
-        uint64_t offset = a->start_bytes + (uint64_t)indices[row] * a->record_bytes;
+        uint64_t index;
+        memcpy(&index, indices + row * sizeof index, sizeof index);
+        uint64_t offset = a->start_bytes + index * a->record_bytes;
         for (size_t part = 0; part < a->parts; offset = end, part++) {
             if (used == MAX_SPANS || (used && offset != end)) {
                 int failure = read_spans(a->file, spans, used, (off_t)begin);
@@ -65,7 +67,7 @@ static void widen(char *row, size_t count, float scale) {
 
 struct reading {
     const struct nnk_records *records;
-    const int64_t *indices;
+    const char *indices;
     atomic_int *failure;
 };
 
@@ -82,7 +84,7 @@ static void read_share(const void *context, size_t index, size_t tasks) {
     }
 }
 
-int nnk_read_records(const struct nnk_records *records, const int64_t *indices) {
+int nnk_read_records(const struct nnk_records *records, const void *indices) {
     atomic_int failure = 0;
     struct reading job = {records, indices, &failure};
     size_t tasks = smaller(records->threads, records->count / ROWS_PER_TASK);

@@ -83,8 +83,8 @@ struct nnk_records {
     char *const *outs;
     const size_t *part_bytes;
 };
-/* Returns 0, or errno, or -1 if the file ends too soon. */
-int nnk_read_records(const struct nnk_records *records, const int64_t *indices);
+/* Returns 0, or errno, or -1 if the file ends too soon. The indices are int64_t, aligned or not. */
+int nnk_read_records(const struct nnk_records *records, const void *indices);
 /* Whether low <= x[i] <= high for every i, which NaN is not. */
 int nnk_all_within(const float *x, size_t count, float low, float high, size_t threads);
 
