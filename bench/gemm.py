@@ -1,20 +1,24 @@
 """Time the three products of a dense layer here and in NumPy's BLAS, in turn, in one process.
 
-The shapes are those of the models in models/. Each figure is GFLOP/s in the fastest round.
+The shapes are those of the models in models/. A rate is GFLOP/s in the fastest round,
+which is how the ceiling is taken too. The ratio is the median over the rounds, each of which times
+the two within moments of each other.
 """
 
 import argparse
 import math
 import os
+import statistics
 import time
 from collections.abc import Callable
 from functools import partial
 
+from ceiling import ceiling
 from tabulate import tabulate
 
 # Rows, inputs and units.
 LAYERS = {
-    "large": [(1024, 1024, 1024)],
+    "large": [(1024, 1024, 1024), (2048, 2048, 2048)],
     "lenet": [(32, 256, 120), (32, 120, 84), (32, 84, 10)],
     "mlp": [(64, 3072, 2048), (64, 2048, 2048), (64, 2048, 100)],
     "vgg16": [(64, 512, 256), (64, 256, 100)],
@@ -37,7 +41,7 @@ def round_seconds(run: Callable[[int], object], calls: int, threads: int) -> flo
 
 
 def compare(sizes: tuple[int, int, int], product: str, threads: int, rounds: int) -> list[float]:
-    """Our rate and NumPy's. Ours is replayed from C, as it is in a model."""
+    """Our rate, NumPy's, and the ratio. Ours is replayed from C, as it is in a model."""
     import numpy as np
 
     from nntrainer_core import kernels
@@ -63,14 +67,15 @@ def compare(sizes: tuple[int, int, int], product: str, threads: int, rounds: int
     replays = {count: Replay([recording] * count) for count in (1, calls)}
     contenders = [lambda count: replays[count].run(), numpy]
     seconds = [[round_seconds(run, calls, threads) for run in contenders] for _ in range(rounds)]
-    return [2e-9 * math.prod(sizes) / min(times) for times in zip(*seconds, strict=True)]
+    rates = [2e-9 * math.prod(sizes) / min(times) for times in zip(*seconds, strict=True)]
+    return [*rates, statistics.median(theirs / ours for ours, theirs in seconds)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"by default all of: {', '.join(LAYERS)}")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=31)
     options = parser.parse_args()
     if unknown := set(options.models) - set(LAYERS):
         parser.error(f"there is no model {min(unknown)}")
@@ -79,14 +84,25 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = str(options.threads)
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"
 
-    table = []
+    table, peak = [], options.threads * ceiling()["gflops_per_core"]
     for model in options.models or LAYERS:
         for sizes in LAYERS[model]:
             for product in ("x W", "dy W'", "x' dy"):
-                ours, theirs = compare(sizes, product, options.threads, options.rounds)
-                table.append((model, *sizes, product, ours, theirs, ours / theirs))
-    headers = ["model", "rows", "inputs", "units", "product", "ours", "NumPy", "ratio"]
+                ours, theirs, ratio = compare(sizes, product, options.threads, options.rounds)
+                table.append((model, *sizes, product, ours, theirs, ratio, ours / peak))
+    headers = [
+        "model",
+        "rows",
+        "inputs",
+        "units",
+        "product",
+        "ours",
+        "NumPy",
+        "ratio",
+        "of ceiling",
+    ]
     print(tabulate(table, headers, "github", floatfmt=".2f"))
+    print(f"The ceiling is {peak:.0f} GFLOP/s.")
 
 
 if __name__ == "__main__":

@@ -5,16 +5,13 @@ Convolutions are counted as if no padding were skipped.
 """
 
 import functools
-import json
 import math
 import shutil
-import subprocess
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from bench.ceiling import ceiling
 from nntrainer_core import kernels
 from nntrainer_core.kernels import Window
 
@@ -34,11 +31,7 @@ def ceilings():
     """What bench/peak.c measures on one core, times the threads. Nothing without a compiler."""
     if not shutil.which("cc"):
         return {}
-    source = Path(__file__).parents[2] / "bench" / "peak.c"
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["-O2", "-march=native", "-ffp-contract=fast"]
-        subprocess.run(["cc", *flags, source, "-o", f"{folder}/peak"], check=True)
-        peak = json.loads(subprocess.check_output([f"{folder}/peak"]))
+    peak = ceiling()
     return {"GFLOP/s": THREADS * peak["gflops_per_core"], "GB/s": THREADS * peak["gb_per_core"]}
 
 

@@ -6,17 +6,20 @@
 
 enum {
     MAX_LANES = 16,
-    BLOCK_FLOATS = 36864, /* The packed block of B, 144 KiB. Larger ones measure no faster. */
+    BLOCK_FLOATS = 36864, /* The packed block of B, 144 KiB... */
+    LARGE_BLOCK_FLOATS = 65536, /* ...or 256 KiB, where there is room. */
+    LARGE_B_FLOATS = 262144,    /* A product with so much of B is given that room. */
     MAX_DEPTH = 576,      /* Rows of that block; a 3x3 filter over 64 channels just fits. */
     STRIP_DEPTH = 256,    /* Its rows when A has to be copied into a strip as well. */
     MAX_STRIP_WIDTH = 48,
     SPLIT_MIN_DEPTH = 1024, /* Tasks may share out k when it is this long... */
-    SPLIT_MAX_FLOATS = 40960, /* ...and the result, of which each needs a copy, this small. */
+    SPLIT_MAX_FLOATS = 65536, /* ...and the result, of which each needs a copy, this small. */
     MULTIPLY_ADDS_PER_FLOAT = 16, /* What a product does while elementwise work does one float. */
     STREAMING_ROWS = 6, /* Fewer rows take no less time, because reading B is the limit. */
 };
 
-/* Each task of a matrix product has a block, a strip and a partial result, in that order. */
+/* Each task of a matrix product has a strip, a block and a partial result, in that order. Unless
+ * tasks share out k, the block may grow into the partial result's room. */
 struct product_layout {
     size_t tasks, block_floats, strip_floats, partial_floats;
 };
@@ -37,6 +40,8 @@ static inline struct product_layout product_layout(size_t m, size_t n, size_t k,
         size_t floats = smaller(m, SPLIT_MAX_FLOATS) * smaller(n, SPLIT_MAX_FLOATS);
         layout.partial_floats = round_up(smaller(floats, SPLIT_MAX_FLOATS), LINE_FLOATS);
     }
+    if ((double)k * n >= LARGE_B_FLOATS)
+        layout.partial_floats = larger(layout.partial_floats, LARGE_BLOCK_FLOATS - BLOCK_FLOATS);
     return layout;
 }
 

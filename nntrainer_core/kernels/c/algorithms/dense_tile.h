@@ -26,10 +26,17 @@ INLINE void dense_step(floats sums[][MOST_VECTORS], const float *a, size_t a_pit
     floats row[MOST_VECTORS];
     UNROLL for (size_t v = 0; v < vectors; v++)
         row[v] = load_up_to(b + v * LANES, v + 1 < vectors ? LANES : last);
-    UNROLL for (size_t i = 0; i < rows; i++) {
-        floats factor = splat(a[i * a_pitch]);
-        UNROLL for (size_t v = 0; v < vectors; v++)
-            sums[i][v] = multiply_add(factor, row[v], sums[i][v]);
+    UNROLL for (size_t i = 0; i < rows; i++) add_row(sums[i], a + i * a_pitch, row, vectors);
+}
+
+/* `count` steps with no loop between them. */
+INLINE void dense_steps(floats sums[][MOST_VECTORS], const float *a, size_t a_pitch, size_t a_step,
+                        const float *b, size_t b_pitch, size_t rows, size_t vectors, size_t count) {
+    UNROLL for (size_t i = 0; i < count; i++, a += a_step, b += b_pitch) {
+        dense_step(sums, a, a_pitch, b, rows, vectors, LANES);
+        /* No registers are left for the next step's loads, nor for a pointer to each step's A. */
+        __asm__ volatile("" ::: "memory");
+        if (!__builtin_constant_p(a_step)) __asm__("" : "+r"(a));
     }
 }
 
@@ -47,24 +54,26 @@ INLINE void dense_panel(const struct dense_tile *t, struct lookahead *ahead, boo
         floats start = t->bias ? load_up_to(t->bias + column + v * LANES, count) : splat(0);
         UNROLL for (size_t i = 0; i < rows; i++) sums[i][v] = start;
     }
+    float *to = t->result + column;
+    const size_t result_pitch = t->result_pitch;
+    UNROLL for (size_t i = 0; packed && i < rows; i++)
+        UNROLL for (size_t j = vectors * LANES; j > 0; j -= smaller(j, LINE_FLOATS))
+            __builtin_prefetch(to + i * result_pitch + j - 1, 1);
+
     size_t left = t->depth;
-    while (packed && left && look_ahead(ahead)) {
-        size_t steps = smaller(left, ahead->steps);
+    const size_t together = rows >= 4 ? UNROLLED : 1;
+    while (packed && left >= together) {
+        size_t steps = look_ahead(ahead) ? smaller(left, ahead->steps) : left;
+        steps -= steps % together;
         left -= steps;
-        do {
-            dense_step(sums, a, a_pitch, b, rows, vectors, LANES);
-            a += a_step, b += b_pitch;
-        } while (--steps);
+        for (const float *end = b + steps * b_pitch; b != end;) {
+            dense_steps(sums, a, a_pitch, a_step, b, b_pitch, rows, vectors, together);
+            a += together * a_step, b += together * b_pitch;
+        }
     }
-    /* Unrolling the loop above as well measures slower. */
-    for (; packed && rows >= 4 && left >= UNROLLED; left -= UNROLLED)
-        UNROLL for (size_t i = 0; i < UNROLLED; i++, a += a_step, b += b_pitch)
-            dense_step(sums, a, a_pitch, b, rows, vectors, LANES);
     for (; left; left--, a += a_step, b += b_pitch)
         dense_step(sums, a, a_pitch, b, rows, vectors, packed ? LANES : last);
 
-    float *to = t->result + column;
-    const size_t result_pitch = t->result_pitch;
     if (t->accumulate)
         UNROLL for (size_t i = 0; i < rows; i++)
             UNROLL for (size_t v = 0; v < vectors; v++)
@@ -114,3 +123,30 @@ OUTLINE void multiply_packed(const struct dense_tile *t, struct lookahead *ahead
 }
 
 OUTLINE void multiply_unpacked(const struct dense_tile *t) { dense_rows(t, NULL, false); }
+
+/* A whole tile whose A has steps that are known here, so that no address takes an instruction. That
+ * matters most where another thread shares the core. */
+INLINE void multiply_whole(const struct dense_tile *t, struct lookahead *ahead, size_t row_step,
+                           size_t column_step) {
+    struct dense_tile own = *t;
+    own.a.row_step = row_step, own.a.column_step = column_step;
+    size_t column = 0;
+    for (; column + PANEL_WIDTH <= own.width; column += PANEL_WIDTH)
+        dense_panel(&own, ahead, true, column, TILE_ROWS, TILE_VECTORS, LANES);
+    if (column == own.width) return;
+    struct dense_tile rest = *t;
+    rest.width -= column, rest.b += column * t->depth, rest.result += column;
+    if (t->bias) rest.bias += column;
+    multiply_packed(&rest, ahead);
+}
+
+/* Rows that are copied this far apart share no set of the first-level cache. */
+enum { COPIED_PITCH = STRIP_DEPTH + LINE_FLOATS };
+
+OUTLINE void multiply_copied_rows(const struct dense_tile *t, struct lookahead *ahead) {
+    multiply_whole(t, ahead, COPIED_PITCH, 1);
+}
+
+OUTLINE void multiply_from_strip(const struct dense_tile *t, struct lookahead *ahead) {
+    multiply_whole(t, ahead, 1, STRIP_WIDTH);
+}

@@ -65,6 +65,23 @@ static void copy_to_strip(const struct nnk_matrix *a, size_t rows, size_t depth,
     }
 }
 
+/* Whether a tile meets enough of B to repay a copy of its rows of A. The strip then has room. */
+INLINE bool copy_pays(const struct dense_tile *t) {
+    enum { LEAST_DEPTH = 48, LEAST_WIDTH = 64 };
+    _Static_assert(TILE_ROWS * COPIED_PITCH <= MAX_STRIP_WIDTH * LEAST_DEPTH, "room in the strip");
+    return t->depth >= LEAST_DEPTH && t->width >= LEAST_WIDTH;
+}
+
+static void copy_rows(const struct nnk_matrix *a, size_t depth, float *strip) {
+    const float *from = a->data;
+    const size_t step = a->row_step;
+    for (size_t k = 0; k < depth; k += LANES) {
+        size_t at = smaller(k, depth - LANES);
+        UNROLL for (size_t i = 0; i < TILE_ROWS; i++)
+            store(strip + i * COPIED_PITCH + at, load(from + i * step + at));
+    }
+}
+
 /* Rows [row, row + rows) of the product with a block, both operands being where they lie. */
 INLINE struct dense_tile tile_at(const struct nnk_gemm *g, const struct block *block, size_t row,
                                  size_t rows) {
@@ -130,18 +147,24 @@ static void sweep_packed(const void *operands, const struct block *block, struct
         sum_packed(block, job->g.b_sums);
     for (size_t row = rows.begin; row < rows.end; row += TILE_ROWS) {
         struct dense_tile t = tile_at(&job->g, block, row, smaller(TILE_ROWS, rows.end - row));
+        void (*multiply)(const struct dense_tile *, struct lookahead *) = multiply_packed;
         t.b = block->packed;
         if (t.a.column_step != 1) {
             size_t within = (row - rows.begin) % STRIP_WIDTH;
             if (within == 0)
                 copy_to_strip(&t.a, smaller(STRIP_WIDTH, rows.end - row), t.depth, strip);
             t.a = (struct nnk_matrix){strip + within, 1, STRIP_WIDTH};
+            if (t.rows == TILE_ROWS) multiply = multiply_from_strip;
+        } else if (t.rows == TILE_ROWS && copy_pays(&t)) {
+            copy_rows(&t.a, t.depth, strip);
+            t.a = (struct nnk_matrix){strip, COPIED_PITCH, 1};
+            multiply = multiply_copied_rows;
         }
         struct lookahead ahead;
         clear_lookahead(&ahead);
         plan_lookahead(&ahead, job, block, rows, row);
         pace(&ahead, divide_up(t.width, PANEL_WIDTH), t.depth);
-        multiply_packed(&t, &ahead);
+        multiply(&t, &ahead);
         follow(job, block, row, t.rows);
     }
 }

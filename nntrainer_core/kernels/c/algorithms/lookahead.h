@@ -13,7 +13,7 @@ struct region {
 
 struct lookahead {
     uintptr_t at, end; /* What is left of the current run. */
-    size_t turns, steps, count;
+    size_t turns, steps, count; /* A turn comes every `steps` steps, which are at least 4. */
     struct region regions[MAX_REGIONS];
 };
 

@@ -54,13 +54,16 @@ static void run_pieces(const struct grid *grid, size_t owner, size_t runner) {
     struct range rows = share(p->m, p->row_unit, owner / grid->n_parts % grid->m_parts,
                               grid->m_parts);
     struct range inner = share(p->k, 1, k_part, grid->k_parts);
-    size_t widest = p->width ? p->width : BLOCK_FLOATS / p->depth / PANEL_WIDTH * PANEL_WIDTH;
+    size_t spare = grid->k_parts == 1 ? grid->layout.partial_floats : 0;
+    size_t room = smaller(LARGE_BLOCK_FLOATS, BLOCK_FLOATS + spare);
+    size_t widest = p->width ? p->width : room / p->depth / PANEL_WIDTH * PANEL_WIDTH;
     size_t width = even_part(columns.end - columns.begin, widest, PANEL_WIDTH);
     size_t height = even_part(rows.end - rows.begin, PIECE_ROWS, p->row_unit);
     size_t across = divide_up(columns.end - columns.begin, width);
     size_t pieces = across * divide_up(rows.end - rows.begin, height);
 
-    struct block next, block = {.packed = grid->scratch + runner * task_floats(&grid->layout),
+    float *strip = grid->scratch + runner * task_floats(&grid->layout);
+    struct block next, block = {.packed = strip + grid->layout.strip_floats,
                                 .result = k_part ? partial_result(grid, owner) : p->result};
     for (size_t piece; (piece = grid->begun[owner].value++) < pieces;) {
         size_t row = rows.begin + piece / across * height;
@@ -80,7 +83,7 @@ static void run_pieces(const struct grid *grid, size_t owner, size_t runner) {
             block.completes = last && grid->k_parts == 1;
             if (block.depth && p->pack) p->pack(p->operands, &block);
             p->sweep(p->operands, &block, (struct range){row, smaller(row + height, rows.end)},
-                     block.packed + grid->layout.block_floats);
+                     strip);
             block.bias = NULL;
             block.accumulate = true;
             block.first += block.depth;

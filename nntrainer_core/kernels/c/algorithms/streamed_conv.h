@@ -19,18 +19,16 @@ INLINE void slab_tile(const struct slab *s, size_t pixel, size_t column, uintptr
     floats sums[WIDE_ROWS][TILE_VECTORS];
     UNROLL for (size_t i = 0; i < rows; i++)
         UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) sums[i][v] = splat(0);
-    const float *b = s->filters + column;
+    const float *b = s->filters + column, *x[WIDE_ROWS];
+    UNROLL for (size_t i = 0; i < rows; i++) x[i] = s->x[pixel + i];
     size_t k = 0;
     do {
         floats values[TILE_VECTORS];
         UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
             values[v] = load(b + k * s->width + v * LANES);
         __builtin_prefetch((const void *)(ahead + k * pace), 0, 2);
-        UNROLL for (size_t i = 0; i < rows; i++) {
-            floats factor = splat(s->x[pixel + i][k]);
-            UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
-                sums[i][v] = multiply_add(factor, values[v], sums[i][v]);
-        }
+        UNROLL for (size_t i = 0; i < rows; i++)
+            add_row(sums[i], x[i] + k, values, TILE_VECTORS);
     } while (++k < s->depth);
     UNROLL for (size_t i = 0; i < rows; i++) {
         float *to = s->sums[pixel + i] + column;

@@ -63,11 +63,8 @@ INLINE void multiply_panel(const struct tile *tile, const struct block *block, s
         for (size_t at = 0; b != end; at += step, b += vectors * LANES) {
             floats row[TILE_VECTORS];
             UNROLL for (size_t v = 0; v < vectors; v++) row[v] = load(b + v * LANES);
-            UNROLL for (size_t i = 0; i < rows; i++) {
-                floats a = splat(stretch->a[i][at]);
-                UNROLL for (size_t v = 0; v < vectors; v++)
-                    sums[i][v] = multiply_add(a, row[v], sums[i][v]);
-            }
+            UNROLL for (size_t i = 0; i < rows; i++)
+                add_row(sums[i], stretch->a[i] + at, row, vectors);
         }
     }
 

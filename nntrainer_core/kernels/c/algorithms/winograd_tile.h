@@ -57,26 +57,20 @@ struct point_products {
 INLINE void multiply_point_tile(const float *a, size_t row_step, size_t term_step, const float *b,
                                 size_t depth, float *result, bool accumulate, size_t rows,
                                 struct fetcher *fetcher) {
-    floats sums[WINO_TILE_ROWS][WINO_TILE_VECTORS];
+    floats sums[WINO_TILE_ROWS][MOST_VECTORS];
     UNROLL for (size_t i = 0; i < rows; i++) {
         UNROLL for (size_t v = 0; v < WINO_TILE_VECTORS; v++) sums[i][v] = splat(0);
         __builtin_prefetch(result + i * WINO_PANEL, 1);
     }
-    const float *end = b + depth * WINO_PANEL;
-    do {
+    const float *end = b + depth / TERMS_PER_FETCH * TERMS_PER_FETCH * WINO_PANEL;
+    for (; b != end; a += TERMS_PER_FETCH * term_step, b += TERMS_PER_FETCH * WINO_PANEL) {
         fetch_next(fetcher, row_step == 1);
-        UNROLL for (size_t term = 0; term < TERMS_PER_FETCH; term++) {
-            floats row[WINO_TILE_VECTORS];
-            UNROLL for (size_t v = 0; v < WINO_TILE_VECTORS; v++) row[v] = load(b + v * LANES);
-            UNROLL for (size_t i = 0; i < rows; i++) {
-                floats value = splat(a[i * row_step]);
-                UNROLL for (size_t v = 0; v < WINO_TILE_VECTORS; v++)
-                    sums[i][v] = multiply_add(value, row[v], sums[i][v]);
-            }
-            a += term_step, b += WINO_PANEL;
-            if (b == end) break;
-        }
-    } while (b != end);
+        dense_steps(sums, a, row_step, term_step, b, WINO_PANEL, rows, WINO_TILE_VECTORS,
+                    TERMS_PER_FETCH);
+    }
+    if (depth % TERMS_PER_FETCH) fetch_next(fetcher, row_step == 1);
+    for (size_t left = depth % TERMS_PER_FETCH; left; left--, a += term_step, b += WINO_PANEL)
+        dense_step(sums, a, row_step, b, rows, WINO_TILE_VECTORS, LANES);
 
     if (accumulate)
         UNROLL for (size_t i = 0; i < rows; i++)

@@ -8,6 +8,20 @@
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE floats square_root(floats v) { return _mm256_sqrt_ps(v); }
 
+/* With one register to spare, GCC passes the sums of an unrolled loop from register to register,
+ * and spills some. A sanitizer would not see this load. */
+#ifndef __SANITIZE_ADDRESS__
+#define NATIVE_PAIR
+INLINE void add_pair(floats *sums, const float *factor, const floats *row) {
+    __asm__ volatile("vbroadcastss %2, %%ymm15\n\t"
+                     "vfmadd231ps %3, %%ymm15, %0\n\t"
+                     "vfmadd231ps %4, %%ymm15, %1"
+                     : "+&x"(sums[0]), "+&x"(sums[1])
+                     : "m"(*factor), "x"(row[0]), "x"(row[1])
+                     : "xmm15");
+}
+#endif
+
 /* These instructions give their second operand if either is NaN, just as common.h's do. */
 #define NATIVE_BOUNDS
 INLINE floats at_least(floats v, floats bound) { return _mm256_max_ps(bound, v); }

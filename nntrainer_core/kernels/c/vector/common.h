@@ -13,6 +13,18 @@ INLINE void store_up_to(float *to, floats v, size_t left) {
         store_part(to, v, left);
 }
 
+/* A micro-kernel's step for one row: sums[v] += *factor row[v]. `vectors` is a constant. */
+INLINE void add_row(floats *sums, const float *factor, const floats *row, size_t vectors) {
+#ifdef NATIVE_PAIR
+    if (vectors == 2) {
+        add_pair(sums, factor, row);
+        return;
+    }
+#endif
+    floats value = splat(*factor);
+    UNROLL for (size_t v = 0; v < vectors; v++) sums[v] = multiply_add(value, row[v], sums[v]);
+}
+
 INLINE floats choose(ints mask, floats yes, floats no) {
     return (floats)((mask & (ints)yes) | (~mask & (ints)no));
 }
