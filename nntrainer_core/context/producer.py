@@ -115,6 +115,13 @@ class Producer(Plugin):
         """Put sample `indices[i]` into row i of the batch."""
         raise NotImplementedError
 
+    def revision(self) -> object:
+        """Optional, with `read`: a value that stays equal for as long as the samples do.
+
+        It is asked for before each epoch. With None, nothing that is made from a sample is cached.
+        """
+        return None
+
     def restart(self, epoch: int) -> None:
         """Go to the start of an epoch, counted from 0. It is called before the first one too."""
 

@@ -50,6 +50,9 @@ class Settings(Configurable):
     micro_batch: bool = prop(
         default=True, help="Whether a budget may cut up the batch, which changes the rounding."
     )
+    cache_features: bool = prop(
+        default=True, help="Keep what frozen first layers make of each sample, for later epochs."
+    )
     bfloat16: tuple[Literal["activations", "frozen_weights", "none"], ...] = prop(
         default=(), help="What to store in 16 bits. It changes the results, so no budget sets it."
     )

@@ -45,6 +45,7 @@ class Arena:
             frozen_bytes = sum(weight.size_bytes for weight in frozen_and_swapped(plan))
             self.swap = SwapFile(folder, plan.swap_file_bytes, frozen_bytes)
         self.files = WeightFiles(plan, self.swap)
+        self.replaced: set[str] = set()  # names of targets, until whoever depends on them has seen
 
     def stored(self, tensor: Tensor, mode: Mode = "predict", samples: int | None = None) -> Array:
         """A tensor as it lies in memory, for a batch of `samples`."""
@@ -79,6 +80,7 @@ class Arena:
         def room() -> Array:
             return as_float32(tensor, self.logical(tensor), writable=True)
 
+        self.replaced.add(tensor.name)
         if tensor in self.files.weights:
             return Target(tensor, self.files, room).as_array()
         return room()

@@ -56,6 +56,7 @@ class Runtime:
         self.learnt: set[str] = set()  # the keys of [Model] that came from data, not from the user
         self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
         self.holds_half_a_step = False
+        self.restores = 0  # each leaves the programs that were bound before it out of date
         self.watcher: Watcher | None = None
         self._scheduler = choose_scheduler(description, app)
         self._first_iterations: dict[str, int] = {}
@@ -106,6 +107,12 @@ class Runtime:
         if move and plan and self._arena:
             self._move_into(plan, self._arena, release=True)
         self.description, self._plan = description, plan
+
+    def take_plan(self, plan: Plan) -> None:
+        """Another plan of the same description."""
+        if self._arena:
+            self._move_into(plan, self._arena, release=True)
+        self._plan = plan
 
     def resize(self, batch_size: int) -> None:
         with located(place_of(self.description.settings)):
@@ -188,6 +195,7 @@ class Runtime:
             if counts and counts.name.rpartition(":")[0] not in restored:
                 arena.stored(counts)[UPDATES] = progress.iteration - first
         self._programs.clear()
+        self.restores += 1
 
     def clone(self) -> "Runtime":
         settings = self.description.settings.with_properties(save_path=None, save_best_path=None)

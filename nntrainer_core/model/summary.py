@@ -1,7 +1,7 @@
 """A plan in words and tables, for `model.summary()` and the commands."""
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.graph import size_text
+from nntrainer_core.graph import Description, size_text
 from nntrainer_core.manager import Plan
 from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.model.wording import counted, table
@@ -30,7 +30,14 @@ def plan_summary(plan: Plan) -> list[str]:
         f"unshared {size_text(plan.unshared_bytes)})",
         *_bfloat16(plan),
         *_budget(plan),
+        *_cache(plan),
     ]
+
+
+def may_cache_features(description: Description) -> bool:
+    """A quick test, which spares most models the cache's code."""
+    frozen = any(not layer.trainable for layer in description.layers)
+    return frozen and description.settings.cache_features
 
 
 def plan_tables(plan: Plan, app: AppContext) -> list[str]:
@@ -71,6 +78,14 @@ def _budget(plan: Plan) -> list[str]:
             f"and writes {size_text(measures.written_bytes)}"
         )
     return lines
+
+
+def _cache(plan: Plan) -> list[str]:
+    if not (plan.training and may_cache_features(plan.description)):
+        return []
+    from nntrainer_core.model.feature_cache import room_text
+
+    return [text] if (text := room_text(plan)) else []
 
 
 def _some(names: tuple[str, ...]) -> str:

@@ -20,8 +20,10 @@ from nntrainer_core.model import files
 from nntrainer_core.model.feeding import Feed, open_feed
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.scoring import Score, score
+from nntrainer_core.model.summary import may_cache_features
 
 if TYPE_CHECKING:
+    from nntrainer_core.model.feature_cache import CachedFeatures
     from nntrainer_core.model.model import Model
 
 
@@ -39,11 +41,13 @@ class EpochResult:
 class History(list[EpochResult]):
     """The results of one `fit`, an epoch each, and the test set's score after the last.
 
-    `stopped` is the reason that a callback gave, if one ended the run.
+    `stopped` is the reason that a callback gave, if one ended the run. `cached_features` says what
+    the run keeps from epoch to epoch, if anything, and is set before it begins.
     """
 
     test: Score | None = None
     stopped: str | None = None
+    cached_features: "CachedFeatures | None" = None
 
     @property
     def loss(self) -> list[float]:
@@ -113,6 +117,10 @@ def fit(
             save_path=save_path,
             validates="valid_set" in feeds,
         )
+        if _may_cache(runtime, epochs, resumed):
+            from nntrainer_core.model.feature_cache import cached_features
+
+            run.history.cached_features = stack.enter_context(cached_features(runtime, feeds))
         stack.callback(hooks.on_fit_end, run=run)
         hooks.on_fit_begin(run=run)
         _Loop(runtime, run, hooks, feeds, shuffle).run()
@@ -267,6 +275,13 @@ def _open(
             feed = open_feed(runtime, data_sets[name], "evaluate", passes)
             feeds[name] = stack.enter_context(feed)
     return feeds
+
+
+def _may_cache(runtime: Runtime, epochs: int, resumed: bool) -> bool:
+    """What is left of a longer run is cached as that was, so that it rounds alike."""
+    goes_on = resumed or runtime.epoch + epochs == runtime.description.settings.epochs
+    passes = epochs + runtime.epoch if epochs and goes_on else epochs
+    return passes > 1 and may_cache_features(runtime.description)
 
 
 def _check_saving(runtime: Runtime, save_path: Path | None, *, validates: bool) -> None:

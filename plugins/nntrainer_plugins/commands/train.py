@@ -115,6 +115,7 @@ class Train(nn.Command):
             "saved": saved,
             "stopped": history.stopped,
             "signal": signals.received,
+            "cached_features": history.cached_features and asdict(history.cached_features),
             **plan_totals(model.plan()),
             **loading_result(args),
         }
@@ -134,6 +135,9 @@ class _Start:
         if self.iteration:
             start = "Going on" if to_do else "Nothing is left to train"
             nn.Command.say(f"{start} after epoch {run.epoch}, step {self.iteration:,}")
+        if cached := run.history.cached_features:
+            arena = nn.size_text(run.model.plan().arena_bytes)
+            nn.Command.say(f"{cached}, beside an arena of {arena}")
         if to_do and not run.save_path:
             warnings.warn("nothing will be saved. Add -o FILE.safetensors.", stacklevel=1)
 
