@@ -74,7 +74,9 @@ def find_halves(plan: Plan, mode: Mode, unsteady: Collection[str]) -> Halves | N
         sources = [t for (kind, _), t in step.reads.items() if kind in ("input", "source")]
         if index in route.lifetimes.skipped:
             shown |= {view.original: value(source) for view, source in step.views}
-        elif step.operation in TRANSFERS or (step.operation == "widen" and not sources[0].per_sample):
+        elif step.operation in TRANSFERS or (
+            step.operation == "widen" and not sources[0].per_sample
+        ):
             serving.append(index)
         elif all(value(source) in constant for source in sources) and (
             step.operation == "transpose"
@@ -186,7 +188,7 @@ class Front(_Half):
         self._first_change = len(self._route.schedule.steps)
 
     def unsteady_nodes(self) -> set[str]:
-        """Those that draw random numbers, or fail, on zeros and ones, which pass for indices too."""
+        """Those that draw random numbers, or fail, on zeros and ones, which indices can be."""
         for array in self.inputs:
             kernels.random_uniform(array, 0.0, 2.0, 0, 0)
             np.floor(array, out=array)
@@ -219,5 +221,5 @@ class Front(_Half):
 
 
 def _global_generators() -> object:
-    _, key, *rest = np.random.get_state()  # noqa: NPY002 (the one that a layer may have used)
+    _, key, *rest = np.random.get_state()
     return random.getstate(), np.asarray(key).tobytes(), rest

@@ -79,13 +79,15 @@ class Shelf:
     def program(self, rows: Array) -> Program:
         if (samples := len(rows)) not in self._backs:
             clock, firsts = self._runtime.clock, self._runtime.progress.first_iterations
-            self._backs[samples] = Back(self._arena, self.halves, samples, clock, firsts, self._load)
+            self._backs[samples] = Back(
+                self._arena, self.halves, samples, clock, firsts, self._load
+            )
         self._at_hand[0] = rows
         return self._backs[samples]
 
 
 class CachedFeed(Feed):
-    """Takes the place of a feed. `refresh` may change `shelf`, and says whether anything changed."""
+    """Takes the place of a feed. `refresh` may change `shelf`, and says if anything changed."""
 
     def __init__(self, feed: Feed, refresh: Callable[[], bool]) -> None:
         vars(self).update(vars(feed))

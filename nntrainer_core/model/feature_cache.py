@@ -131,7 +131,9 @@ class _Cache:
             if halves and probing and feed.revision() is None:
                 continue
             while halves and probing and (more := self._probe(halves)):
-                halves = None if more <= unsteady else _worthwhile(runtime.plan, mode, unsteady | more)
+                halves = (
+                    None if more <= unsteady else _worthwhile(runtime.plan, mode, unsteady | more)
+                )
                 unsteady |= more
             if halves:
                 found[name] = halves

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.producers import revisions
 from nntrainer_plugins.producers.samples import are_class_numbers, check_class_numbers, chunks
 
 
@@ -43,6 +44,9 @@ class Arrays(nn.Producer):
 
     def length(self) -> int:
         return len(self._inputs[0])
+
+    def revision(self) -> object:
+        return revisions.of_arrays([*self._inputs, *self._labels])
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for arrays, store in ((self._inputs, batch.set_input), (self._labels, batch.set_label)):

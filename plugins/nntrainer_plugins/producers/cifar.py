@@ -6,6 +6,7 @@ from typing import BinaryIO, Literal
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.producers import revisions
 from nntrainer_plugins.producers.classes import class_numbers
 from nntrainer_plugins.producers.records import Records, about_file, open_regular
 from nntrainer_plugins.producers.samples import check_class_numbers, sample_shape
@@ -65,6 +66,9 @@ class Cifar(nn.Producer):
 
     def length(self) -> int:
         return int(self._ends[-1])
+
+    def revision(self) -> object:
+        return revisions.of_files(path for path, _ in self._parts)
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         images, labels = batch.inputs[0], np.empty(len(indices), np.uint8)

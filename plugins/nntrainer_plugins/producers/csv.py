@@ -102,6 +102,9 @@ class Csv(nn.Producer):
     def length(self) -> int:
         return self._records.count
 
+    def revision(self) -> object:
+        return 0  # the table was copied when it was opened
+
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for rows, stored in self._records.read(indices):
             values = stored.copy()

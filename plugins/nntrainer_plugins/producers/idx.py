@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.producers import revisions
 from nntrainer_plugins.producers.idx_file import open_idx
 from nntrainer_plugins.producers.records import Records, about_file
 from nntrainer_plugins.producers.samples import are_class_numbers, check_class_numbers, squeezed
@@ -71,6 +72,9 @@ class Idx(nn.Producer):
 
     def length(self) -> int:
         return self._images.count
+
+    def revision(self) -> object:
+        return revisions.of_files([self.images, self.labels])
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         try:

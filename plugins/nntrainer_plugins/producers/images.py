@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.producers import revisions
 from nntrainer_plugins.producers.classes import class_numbers
 from nntrainer_plugins.producers.image_list import ImageList
 from nntrainer_plugins.producers.records import about_file
@@ -81,6 +82,9 @@ class Images(nn.Producer):
     def file(self, index: int) -> Path:
         """Where a sample comes from."""
         return self.path / self._list[index] if self._list else self.path
+
+    def revision(self) -> object:
+        return revisions.of_files(map(self.file, range(self.length())))
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for row, index in enumerate(indices.tolist()):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.producers import revisions
 from nntrainer_plugins.producers.classes import listed
 from nntrainer_plugins.producers.npy_file import Archive, open_npy
 from nntrainer_plugins.producers.records import Records, about_file, open_regular
@@ -84,6 +85,9 @@ class Npy(nn.Producer):
 
     def length(self) -> int:
         return self._inputs[0].records.count
+
+    def revision(self) -> object:
+        return revisions.of_files([self.path, self.labels])
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for sources, store in ((self._inputs, batch.set_input), (self._labels, batch.set_label)):

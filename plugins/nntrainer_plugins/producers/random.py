@@ -32,6 +32,9 @@ class RandomSamples(nn.Producer):
     def length(self) -> int:
         return self.num_samples
 
+    def revision(self) -> object:
+        return 0
+
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for inputs, key in zip(batch.inputs, self._input_keys, strict=True):
             _draw(inputs, indices, self.min, self.max, key)

@@ -7,6 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.producers import revisions
 from nntrainer_plugins.producers.records import Records, about_file, open_regular
 
 _FLOAT = np.dtype("<f4")
@@ -59,6 +60,9 @@ class RawFile(nn.Producer):
 
     def length(self) -> int:
         return self._records.count
+
+    def revision(self) -> object:
+        return revisions.of_files([self.path])
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         try:
