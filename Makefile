@@ -5,7 +5,7 @@ PY := $(VENV)/bin/python
 ENV := $(VENV)/.installed
 C_SOURCES := $(shell find nntrainer_core/kernels sdk/nntrainer_sdk/include -name '*.[ch]')
 
-.PHONY: test lint format reference pictures clean
+.PHONY: test test-packages lint format reference pictures clean
 .DEFAULT_GOAL := test
 
 CONTRIB := contrib_layers/pyproject.toml contrib_layers/setup.py $(wildcard contrib_layers/c/*)
@@ -19,6 +19,10 @@ $(ENV): pyproject.toml setup.py $(C_SOURCES) $(CONTRIB)
 test: lint
 	$(PY) -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder \
 		--benchmark-disable
+
+# The product as pip delivers it. It builds wheels and environments, and needs a package index.
+test-packages: $(ENV)
+	$(PY) -m pytest tests/packages/test_*.py
 
 lint: $(ENV)
 	$(VENV)/bin/ruff format --check .

@@ -1,5 +1,5 @@
 # Files are handed to the workers in order, so the slow ones go first and none is left for the end.
-SLOWEST = ["test_installed_plugins.py", "test_install.py", "test_random_graphs.py", "test_docs.py"]
+SLOWEST = ["test_installed_plugins.py", "test_random_graphs.py", "test_docs.py"]
 
 
 def pytest_collection_modifyitems(items):

@@ -1,4 +1,4 @@
-"""What `nntrainer new` writes. tests/test_install.py installs the projects and runs their tests."""
+"""What `nntrainer new` writes. `make test-packages` installs the projects and runs their tests."""
 
 import re
 import runpy
