@@ -68,3 +68,4 @@ class Contract:
     tensors: dict[str, TensorRequest] = field(default_factory=dict)
     scratch_bytes: dict[Phase, int] = field(default_factory=dict)
     declarations: Declarations = field(default_factory=Declarations)
+    heeds_lean: bool = False  # whether the layer looked at `ctx.lean`

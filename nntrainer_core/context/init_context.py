@@ -24,6 +24,7 @@ from nntrainer_core.tensor import Layout, Shape, Tensor, TensorKind, checked_axe
 T = TypeVar("T")
 
 MAX_OUTPUTS = 4096
+_READS = ("input", "output", "weights")
 
 
 class InitContext:
@@ -55,8 +56,13 @@ class InitContext:
         self.needs_derivative = needs_derivative
         self.outputs_used = outputs_used
         self.threads = threads
-        self.lean = lean
+        self._lean = lean
         self.contract = Contract()
+
+    @property
+    def lean(self) -> bool:
+        self.contract.heeds_lean = True
+        return self._lean
 
     @property
     def input_shape(self) -> Shape:
@@ -237,7 +243,7 @@ class InitContext:
             raise PluginError(
                 f"gave the shape {tuple(shape)}, but its batch must be the input's, {batch}"
             )
-        return Shape.parse(shape.replace(batch=batch))
+        return shape if shape.batch == batch else Shape.parse(shape.replace(batch=batch))
 
     def _persistent(
         self,
@@ -291,6 +297,6 @@ def _reads(names: Collection[str] | None) -> frozenset[str] | None:
         return None
     reads = frozenset([names] if isinstance(names, str) else names)
     for name in reads:
-        if not re.fullmatch(r"(input|output)\(\d+\)", name):
-            _check_choice("read", name, ("input", "output", "weights"))
+        if name not in _READS and not re.fullmatch(r"(input|output)\(\d+\)", name):
+            _check_choice("read", name, _READS)
     return reads

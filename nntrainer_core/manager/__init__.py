@@ -1,6 +1,7 @@
 """From a graph to a running step: finalize, schedule, lifetimes, plan, arena, executor."""
 
 from nntrainer_core.manager.arena import Arena
+from nntrainer_core.manager.collector import paused_collector
 from nntrainer_core.manager.executor import Program, StepView, Watcher
 from nntrainer_core.manager.finalize import FinalNode, Network
 from nntrainer_core.manager.fusing import Fusion
@@ -26,4 +27,5 @@ __all__ = [
     "Watcher",
     "deferred_interrupts",
     "make_plan",
+    "paused_collector",
 ]

@@ -11,6 +11,7 @@ import numpy as np
 from nntrainer_core.context import Array, Clock, Layer, Optimizer, first_not_finite
 from nntrainer_core.errors import Error
 from nntrainer_core.manager.arena import Arena
+from nntrainer_core.manager.collector import paused_collector
 from nntrainer_core.manager.contexts import METHODS, Binding
 from nntrainer_core.manager.operations import REPLAYABLE, bind_check, bind_operation
 from nntrainer_core.manager.plan import Plan
@@ -56,6 +57,7 @@ class Program:
     `labels`, calls `run`, and reads `loss` and `outputs`.
     """
 
+    @paused_collector()
     def __init__(
         self,
         arena: Arena,

@@ -1,6 +1,5 @@
 """Which tensors share bytes, and when those bytes are live. Only the schedule decides."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,25 +32,27 @@ def find_lifetimes(schedule: Schedule, *, aliasing: bool) -> Lifetimes:
             continue
         for tensor in step.tensors:
             if not tensor.kind.persistent:
-                last_use[value_of.setdefault(tensor.base, tensor.base)] = index
+                base = tensor.base
+                last_use[value_of.setdefault(base, base)] = index
 
     buffers: list[Buffer] = []
     buffer_of: dict[Tensor, int] = {}
     for index, step in enumerate(schedule.steps):
         if index in skipped:
             continue
-        readers = Counter(value_of.get(tensor.base) for tensor in step.reads.values())
-        for result, source in step.in_place if aliasing else ():
+        offers = step.in_place if aliasing else ()
+        read = [value_of.get(tensor.base) for tensor in step.reads.values()] if offers else []
+        for result, source in offers:
             old = value_of[source.base]
             # A value that the step reads in two roles is refused: the layer has promised only
             # that this result may overwrite that one source.
-            dying = last_use[old] == index and readers[old] == 1
+            dying = last_use[old] == index and read.count(old) == 1
             if dying and result not in buffer_of and same_bytes(result, source):
-                readers[old] = 0
+                read.remove(old)
                 buffer_of[result] = at = buffer_of[old]
                 buffers[at] = buffers[at]._replace(end=last_use[result] + 1)
-        for tensor in (each.base for each in step.writes.values()):
-            if not tensor.kind.persistent and tensor not in buffer_of:
+        for written in step.writes.values():
+            if (tensor := written.base) not in buffer_of and not tensor.kind.persistent:
                 buffer_of[tensor] = len(buffers)
                 buffers.append(Buffer(tensor.name, tensor.size_bytes, index, last_use[tensor] + 1))
 

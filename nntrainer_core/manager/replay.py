@@ -11,6 +11,7 @@ from nntrainer_core import kernels
 from nntrainer_core.context import Array, Plugin, calling
 from nntrainer_core.errors import PluginError
 from nntrainer_core.kernels.recording import Formulas, Recording, Replay
+from nntrainer_core.manager.collector import paused_collector
 from nntrainer_core.manager.contexts import METHODS
 from nntrainer_core.manager.schedule import Step
 
@@ -64,9 +65,15 @@ class Replayer:
             self._isa, self._stages = kernels.isa(), None
             for task in self._tasks:
                 task.recording = None
-        if self._stages is None:
+        if self._stages is not None:
+            self._run(self._stages)
+            return
+        with paused_collector():
             self._stages = list(map(_stage, (list(g) for _, g in groupby(self._tasks, _kind))))
-        for tasks, replay in self._stages:
+            self._run(self._stages)
+
+    def _run(self, stages: Sequence[tuple[list[Task], Replay | None]]) -> None:
+        for tasks, replay in stages:
             first = tasks[0]
             if first.gate is not None and not first.due:
                 continue

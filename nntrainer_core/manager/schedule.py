@@ -1,7 +1,7 @@
 """A schedule: steps, each with the tensors that it reads and writes. It is plain data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, TypeVar
 
 from nntrainer_core.tensor import Tensor
@@ -87,15 +87,23 @@ class Step:
     def tensors(self) -> tuple[Tensor, ...]:
         return (*self.reads.values(), *self.writes.values())
 
-    def renamed(self, new: Callable[[Tensor], Tensor]) -> "Step":
+    def renamed(
+        self, new: Callable[[Tensor], Tensor], *, batch: range | None = None, again: bool = False
+    ) -> "Step":
         """The same step on other tensors. `new` is asked once for each."""
         names = {tensor: new(tensor) for tensor in dict.fromkeys(self.tensors)}
-        return replace(
-            self,
-            reads={role: names[tensor] for role, tensor in self.reads.items()},
-            writes={role: names[tensor] for role, tensor in self.writes.items()},
-            views=tuple((names[a], names[b]) for a, b in self.views),
-            in_place=tuple((names[a], names[b]) for a, b in self.in_place),
+        # In full, since `replace` takes twice as long and a budget's search makes many steps.
+        return Step(
+            self.operation,
+            self.node,
+            {role: names[tensor] for role, tensor in self.reads.items()},
+            {role: names[tensor] for role, tensor in self.writes.items()},
+            self.views and tuple((names[a], names[b]) for a, b in self.views),
+            self.in_place and tuple((names[a], names[b]) for a, b in self.in_place),
+            self.constants,
+            batch or self.batch,
+            self.part,
+            again or self.again,
         )
 
     @property

@@ -26,7 +26,7 @@ class Sharing:
         """Check a node's weights against those of its group."""
         owner = self._owners[node.name]
         first, shared = self._first.setdefault(owner, (node, contract))
-        if _described(contract) != _described(shared):
+        if shared is not contract and _described(contract) != _described(shared):
             culprit = node if node.layer.shared_from and node.name != owner else first
             raise Error(
                 f"'{node.name}' has the weights {_described(contract)}, but '{first.name}', which "

@@ -8,10 +8,11 @@ from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Scheduler, place_of, set_place
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.graph import Description, Graph, Node, run_order
-from nntrainer_core.manager import Fusion, Network, Plan, make_plan
+from nntrainer_core.manager import Fusion, Network, Plan, make_plan, paused_collector
 from nntrainer_core.planner import Planner
 
 
+@paused_collector()
 def compile_plan(description: Description, app: AppContext) -> Plan:
     settings = description.settings
     graph = Graph(

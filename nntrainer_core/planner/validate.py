@@ -15,7 +15,7 @@ def validate_layout(buffers: Sequence[Buffer], offsets: Sequence[int]) -> None:
         raise Error(f"the layout has {len(offsets)} offsets for {len(buffers)} buffers")
     events: list[tuple[int, bool, int]] = []
     for i, (buffer, offset) in enumerate(zip(buffers, offsets, strict=True)):
-        if not isinstance(offset, Integral) or offset < 0 or offset % ALIGNMENT_BYTES:
+        if not isinstance(offset, (int, Integral)) or offset < 0 or offset % ALIGNMENT_BYTES:
             raise Error(
                 f"the layout puts '{buffer.name}' at {offset!r}, but an offset must be a "
                 f"multiple of {ALIGNMENT_BYTES}, from 0"

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Real
 from typing import Literal, get_args
 
@@ -36,8 +37,16 @@ def initializer(init: str | float, shape: tuple[int, ...]) -> Initializer:
     """
     if isinstance(init, Real):
         return Initializer("constant", float(init))
-    fan_in, fan_out = _fans(shape)
-    known = {
+    known = _by_name(*_fans(shape))
+    if not isinstance(init, str) or init.lower() not in known:
+        hint = suggestion(str(init), get_args(InitializerName))
+        raise Error(f"{init!r} is neither a number nor an initializer. {hint}")
+    return known[init.lower()]
+
+
+@lru_cache(maxsize=16)
+def _by_name(fan_in: int, fan_out: int) -> dict[str, Initializer]:
+    return {
         "zeros": Initializer("constant", 0.0),
         "none": Initializer("constant", 0.0),
         "ones": Initializer("constant", 1.0),
@@ -48,10 +57,6 @@ def initializer(init: str | float, shape: tuple[int, ...]) -> Initializer:
         "xavier_uniform": Initializer("uniform", math.sqrt(6 / (fan_in + fan_out))),
         "he_uniform": Initializer("uniform", math.sqrt(6 / fan_in)),
     }
-    if not isinstance(init, str) or init.lower() not in known:
-        hint = suggestion(str(init), get_args(InitializerName))
-        raise Error(f"{init!r} is neither a number nor an initializer. {hint}")
-    return known[init.lower()]
 
 
 def _fans(shape: tuple[int, ...]) -> tuple[int, int]:

@@ -16,15 +16,16 @@ def checked_axes(axes: Iterable[SupportsIndex] | SupportsIndex) -> tuple[int, ..
     """The lengths of a tensor's axes as plain integers, positive and small enough to address."""
     try:
         listed = axes if isinstance(axes, Iterable) else [axes]
-        lengths = tuple(operator.index(length) for length in listed)
+        lengths = tuple(map(operator.index, listed))
     except TypeError:
         raise Error(f"found the shape {axes!r}, but a shape needs whole numbers") from None
+    positive = min(lengths, default=1) > 0
+    if positive and math.prod(lengths) <= MAX_ELEMENTS:
+        return lengths
     text = ":".join(map(str, lengths))
-    if any(length < 1 for length in lengths):
+    if not positive:
         raise Error(f"found the shape {text}, but every axis needs a length of at least 1")
-    if math.prod(lengths) > MAX_ELEMENTS:
-        raise Error(f"the shape {text} is too large: a tensor holds at most 2^40 values")
-    return lengths
+    raise Error(f"the shape {text} is too large: a tensor holds at most 2^40 values")
 
 
 class Shape(NamedTuple):
@@ -43,7 +44,7 @@ class Shape(NamedTuple):
             texts = [text.strip() for text in value.split(":")]
             if all(text.isdecimal() and len(text) < 20 for text in texts):
                 fields = map(int, texts)
-        elif isinstance(value, Iterable | SupportsIndex):
+        elif isinstance(value, (Iterable, SupportsIndex)):
             fields = value
         axes = checked_axes(fields)
         if not 1 <= len(axes) <= 4:

@@ -1,7 +1,7 @@
 """A tensor before it has memory."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -25,10 +25,9 @@ class TensorKind(StrEnum):
     SCRATCH = "scratch"
     SWAPPED = "swapped"  # a weight or optimizer state, while it is in from the swap file
 
-    @property
-    def persistent(self) -> bool:
-        """Whether tensors of this kind keep their values from one batch to the next."""
-        return self in (TensorKind.WEIGHT, TensorKind.STATE, TensorKind.OPTIMIZER)
+    def __init__(self, value: str) -> None:
+        # Whether tensors of this kind keep their values from one batch to the next.
+        self.persistent = value in ("weight", "state", "optimizer")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -56,6 +55,11 @@ class Tensor:
     offset: int = 0
     first_sample: int = 0
     origin: "Tensor | None" = None
+    size_bytes: int = field(init=False, repr=False)  # its room in the arena, padding included
+
+    def __post_init__(self) -> None:
+        lines = -(-math.prod(self.shape) * self.dtype.itemsize // ALIGNMENT_BYTES)
+        object.__setattr__(self, "size_bytes", lines * ALIGNMENT_BYTES)
 
     @property
     def base(self) -> "Tensor":
@@ -81,11 +85,6 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    @property
-    def size_bytes(self) -> int:
-        """The room that it takes in the arena, padding included."""
-        return -(-self.size * self.dtype.itemsize // ALIGNMENT_BYTES) * ALIGNMENT_BYTES
 
     @property
     def stored_shape(self) -> tuple[int, ...]:

@@ -40,7 +40,7 @@ class Costs:
     roomy: Network
 
     def seconds(self, step: Step) -> float:
-        size_bytes = sum(tensor.size_bytes for tensor in step.tensors)
+        size_bytes = sum([tensor.size_bytes for tensor in step.tensors])
         if step.operation in TRANSFERS:
             timed = {"read": read_seconds, "write": write_seconds}.get(step.operation)
             return timed(size_bytes) if timed else 0.0
@@ -49,7 +49,7 @@ class Costs:
         if step.batch:
             size_bytes += _REPACKING * sum(w.size_bytes for w in numbered(step.reads, "weight"))
         work = size_bytes / _BYTES_PER_THREAD + self.network.flops(step) / _FLOPS_PER_THREAD
-        if scratch and step.operation in PHASES:
+        if scratch and self.network is not self.roomy and step.operation in PHASES:
             own, full = (
                 n.nodes[step.node].contract.scratch_bytes for n in (self.network, self.roomy)
             )

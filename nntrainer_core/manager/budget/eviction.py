@@ -91,6 +91,7 @@ class _Evictor:
         self._values, self._sizes, self._swap = values, values.sizes, swap
         self._limit_bytes, self._longest_chain = limit_bytes, longest_chain
         self._fewest_bytes = 0 if limit_bytes == math.inf else limit_bytes * _SMALLEST_SHARE
+        self._last_uses = values.last_uses
         self._now = self._used_bytes = 0
         reruns = min(_MOST_RERUNS * count, _SPARE_RERUNS + count)
         self._reruns_left = math.inf if limit_bytes == math.inf else reruns
@@ -133,8 +134,9 @@ class _Evictor:
         sizes, later = self._sizes, self._now + (not again)
         back = None
         if again:
-            made = (v for v in action.makes if self._values.remakers.get(v) is action)
-            back = tuple(v for v in made if not self._present[v] and self._is_wanted(v, later))
+            remakers, present = self._values.remakers, self._present
+            made = [v for v in action.makes if remakers.get(v) is action and not present[v]]
+            back = tuple([v for v in made if self._is_wanted(v, later)])
             for value in action.needs:
                 for claimant in back:
                     self._claims[value].pop(claimant, None)
@@ -144,7 +146,7 @@ class _Evictor:
         for result, source in action.in_place:
             if not self._is_wanted(source, later) and source not in reused.values():
                 reused.setdefault(result, source)
-        self._make_room(sum(sizes[value] for value in action.makes if value not in reused))
+        self._make_room(sum([sizes[value] for value in action.makes if value not in reused]))
 
         self.walk.events.append(Run(action, back))
         self.walk.price += action.seconds
@@ -177,7 +179,8 @@ class _Evictor:
                     break
                 self._prices[best], scores[best] = price, price / math.sqrt(waits[best])
             self._evict(value, by_swapping=swapping <= remaking)
-        self.walk.peak_bytes = max(self.walk.peak_bytes, self._used_bytes + size_bytes)
+        if self._used_bytes + size_bytes > self.walk.peak_bytes:
+            self.walk.peak_bytes = self._used_bytes + size_bytes
 
     def _evict(self, value: int, *, by_swapping: bool) -> None:
         self._leave(value, keep=by_swapping)
@@ -202,6 +205,7 @@ class _Evictor:
     def _price_of_remaking(self, value: int) -> float:
         """That of the whole run of absent values that it would join, which keeps runs short."""
         remakers, when = self._values.remakers, self._next_use(value)
+        present, stored, claims = self._present, self._stored, self._claims
         price, seen, ahead = 0.0, {value}, [value]
         while ahead:
             remaker = remakers.get(ahead.pop())
@@ -209,28 +213,31 @@ class _Evictor:
                 return math.inf
             price += remaker.seconds
             for source in remaker.needs:
-                if not self._present[source] and source not in seen:
+                if not present[source] and source not in seen:
                     seen.add(source)
-                    if self._stored[source]:
+                    if stored[source]:
                         price += read_seconds(self._sizes[source])
                     else:
                         ahead.append(source)
         ahead = [value]
         while ahead and len(seen) <= _LONGEST_CHAIN:
-            for claimant in self._claims[ahead.pop()].keys() - seen:
-                seen.add(claimant)
-                ahead.append(claimant)
-                price += remakers[claimant].seconds
+            for claimant in claims[ahead.pop()]:
+                if claimant not in seen:
+                    seen.add(claimant)
+                    ahead.append(claimant)
+                    price += remakers[claimant].seconds
         return price
 
     def _next_use(self, value: int) -> float:
+        claims = self._claims[value]
+        if self._last_uses[value] < self._now:
+            return min(claims.values()) if claims else self._now
         uses = self._values.uses[value]
-        at = bisect_left(uses, self._now)
-        return min([*uses[at : at + 1], *self._claims[value].values()], default=self._now)
+        use = uses[bisect_left(uses, self._now)]
+        return min(use, *claims.values()) if claims else use
 
     def _is_wanted(self, value: int, step: int) -> bool:
-        uses = self._values.uses[value]
-        return bool(self._pins[value] or self._claims[value] or (uses and uses[-1] >= step))
+        return self._last_uses[value] >= step or bool(self._pins[value] or self._claims[value])
 
     def _pin(self, action: Action) -> None:
         for value in action.needs:
@@ -257,10 +264,10 @@ class _Evictor:
         )
 
     def _offer(self, value: int) -> None:
-        remaker = self._values.remakers.get(value)
-        price = min(remaker.seconds if remaker else math.inf, self._price_of_swapping(value))
         if self._sizes[value] < self._fewest_bytes or value in self._values.fixed:
             return
+        remaker = self._values.remakers.get(value)
+        price = min(remaker.seconds if remaker else math.inf, self._price_of_swapping(value))
         place = self._place[value] = len(self._candidates)
         self._candidates.append(value)
         self._prices[place] = price / self._sizes[value]

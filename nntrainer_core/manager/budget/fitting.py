@@ -36,9 +36,9 @@ def within_budget(plan: Plan, replan: Replan, planner: Planner) -> Plan:
     for small in (each for search in fitting.leanest for each in search.ever_smaller()):
         smallest = min(smallest, small, key=lambda each: each.arena_bytes)
         if size_bytes and smallest.arena_bytes <= size_bytes:
-            return fitting.fastest(size_bytes) or smallest
+            return fitting.fastest(size_bytes, smallest) or smallest
     if smallest is not plan:
-        smallest = fitting.fastest(smallest.arena_bytes) or smallest
+        smallest = fitting.fastest(smallest.arena_bytes, smallest) or smallest
     if size_bytes and smallest.arena_bytes > size_bytes:
         raise refusal(smallest, size_bytes)
     return smallest
@@ -50,21 +50,32 @@ class _Fitting:
     def __init__(self, plan: Plan, replan: Replan, planner: Planner) -> None:
         self._plan, self._replan, self._planner = plan, replan, planner
         self.plain = self._searches(plan)
+        networks = (route.network.unfused or route.network for route in plan.routes.values())
+        self._heeding = {
+            name for each in networks for name, f in each.nodes.items() if f.contract.heeds_lean
+        }
 
     @cached_property
     def leanest(self) -> list[Search]:
-        return self._lean(self._plan.routes["predict"].network.nodes.keys()) or self.plain
+        return self._lean(self._heeding) or self.plain
 
-    def fastest(self, budget_bytes: int) -> Plan | None:
-        searches = [*self.plain, *self._lean(self.plain[0].crowded_nodes(budget_bytes))]
-        found = list(filter(None, (search.fastest(budget_bytes) for search in searches)))
-        if not found and self.leanest is not self.plain:
-            found += filter(None, (search.fastest(budget_bytes) for search in self.leanest))
+    def fastest(self, budget_bytes: int, smallest: Plan | None = None) -> Plan | None:
+        """`smallest` is known to fit."""
+
+        def found_by(searches: list[Search]) -> list[tuple[float, Plan]]:
+            return list(filter(None, (each.fastest(budget_bytes, smallest) for each in searches)))
+
+        if self.plain[0].hurried:
+            found = found_by(self.leanest if smallest else self.plain)
+        else:
+            found = found_by([*self.plain, *self._lean(self.plain[0].crowded_nodes(budget_bytes))])
+            if not found and self.leanest is not self.plain:
+                found = found_by(self.leanest)
         return min(found, key=lambda each: each[0])[1] if found else None
 
     def _lean(self, nodes: Collection[str]) -> list[Search]:
         """None if these nodes have no less scratch to offer."""
-        plan = self._replan(nodes) if nodes else self._plan
+        plan = self._plan if self._heeding.isdisjoint(nodes) else self._replan(nodes)
         return self._searches(plan) if plan.unshared_bytes < self._plan.unshared_bytes else []
 
     def _searches(self, plan: Plan) -> list[Search]:

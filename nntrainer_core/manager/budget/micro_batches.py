@@ -125,7 +125,7 @@ def _split(stretch: Stretch, batches: Sequence[range], needed: set[Tensor]) -> I
             for tensor in step.tensors:
                 if tensor not in parts:
                     parts[tensor] = _part(tensor, batch, parts, inner)
-            yield replace(step.renamed(parts.__getitem__), batch=batch)
+            yield step.renamed(parts.__getitem__, batch=batch)
             for total in step.writes.values() if batch.start else ():
                 if total.kind is TensorKind.GRADIENT and not total.per_sample:
                     reads: dict[Role, Tensor] = {("source", 0): total, ("source", 1): parts[total]}

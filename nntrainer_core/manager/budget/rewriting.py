@@ -29,7 +29,7 @@ def steps_of(walk: Walk, homes: Mapping[Tensor, int], free_offset: int) -> list[
         kind = TensorKind.SWAPPED if old.kind.persistent else old.kind
         return replace(old, kind=kind, whole=None, offset=0, origin=old)
 
-    def moved(step: Step, into: Mapping[int, Tensor]) -> Step:
+    def moved(step: Step, into: Mapping[int, Tensor], again: bool) -> Step:
         def new(tensor: Tensor) -> Tensor:
             if (value := values.number_of.get(tensor, -1)) not in into:
                 return tensor
@@ -38,7 +38,7 @@ def steps_of(walk: Walk, homes: Mapping[Tensor, int], free_offset: int) -> list[
                 return copy
             return replace(tensor, kind=copy.kind, whole=copy, offset=tensor.offset - old.offset)
 
-        return step.renamed(new) if into else step
+        return step.renamed(new, again=again) if into or again else step
 
     for event in walk.events:
         if isinstance(event, Run):
@@ -47,11 +47,7 @@ def steps_of(walk: Walk, homes: Mapping[Tensor, int], free_offset: int) -> list[
             if event.again is not None:
                 into |= {value: new_copy(value) for value in action.makes}
                 copies |= {value: into[value] for value in event.again}
-            again = event.again is not None
-            steps += (
-                replace(moved(s, into), again=True) if again else moved(s, into)
-                for s in action.steps
-            )
+            steps += (moved(step, into, event.again is not None) for step in action.steps)
             continue
         value, old = event.value, values.tensors[event.value]
         if old.kind.persistent:

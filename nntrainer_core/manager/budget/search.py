@@ -7,45 +7,59 @@ choice the evictor settles the rest. Its limits count work and not time, so it a
 import heapq
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, count
-from typing import NamedTuple
 
 from nntrainer_core.manager.budget.costs import Costs
+from nntrainer_core.manager.budget.cuts import Cut, Cuts, CutSteps
 from nntrainer_core.manager.budget.eviction import Walk, walk_evicting_all, walk_within
-from nntrainer_core.manager.budget.micro_batches import find_stretches, in_micro_batches
 from nntrainer_core.manager.budget.rewriting import overlapped, steps_of
-from nntrainer_core.manager.budget.values import Values, prepared
+from nntrainer_core.manager.budget.values import Values
 from nntrainer_core.manager.indirect import is_narrow
-from nntrainer_core.manager.lifetimes import find_lifetimes, live_bytes
-from nntrainer_core.manager.parts import gradients_in_parts, updates_in_chunks
 from nntrainer_core.manager.plan import Plan
 from nntrainer_core.manager.route import Route, lay_out
-from nntrainer_core.manager.schedule import Mode, Schedule, Step
+from nntrainer_core.manager.schedule import Mode, Schedule
 from nntrainer_core.planner import Planner
 from nntrainer_core.tensor import Tensor, TensorKind
 
 _FEWEST_SWAPPED_BYTES = 2**14
-_MOST_STEPS = 12_000  # that micro-batches may make of a schedule
 _MOST_WORK = 60_000  # in steps walked, after which a search makes do with what it has
 _MOST_LAYOUTS = 12
 _SWAP_LEVELS = 8
 _CROWDED = 0.75
 _PRECISION = 0.01  # of the smallest limit
 
+# Each try on a schedule of more steps takes a good part of a second, so it gets a hurried search.
+_LONG = 1000
+_HURRIED_WORK = 12_000
+_WORTH_A_CUT = 0.8  # of the lowest peak so far
 
-class _Cut(NamedTuple):
-    samples: int
-    front: int | None = None  # cut only frozen layers, and only among so many first steps
 
-
-@dataclass(frozen=True)
-class _Choice:
+@dataclass(order=True)
+class _Candidate:
     """The first `level` of the swappable tensors live in the file."""
 
-    mode: Mode
-    level: int
-    cut: _Cut | None
+    price: float
+    turn: int
+    level: int = field(compare=False)
+    cut: Cut | None = field(compare=False)
+    limit_bytes: int = field(compare=False)
+    walk: Walk | None = field(compare=False)
+
+
+class _Queue:
+    """The cheapest comes first. It alone keeps its walk, which takes much memory."""
+
+    def __init__(self) -> None:
+        self.waiting: list[_Candidate] = []
+        self._turns = count()
+
+    def add(self, walk: Walk | None, level: int, cut: Cut | None, limit_bytes: int) -> None:
+        if walk:
+            new = _Candidate(walk.price, next(self._turns), level, cut, limit_bytes, walk)
+            heapq.heappush(self.waiting, new)
+            for each in self.waiting[1:]:
+                each.walk = None
 
 
 class Search:
@@ -53,30 +67,26 @@ class Search:
 
     def __init__(self, plan: Plan, unlimited: Plan, planner: Planner) -> None:
         self._plan, self._unlimited, self._planner = plan, unlimited, planner
-        self._settings = plan.description.settings
-        self._swap = self._settings.swap_dir is not None
+        self._swap = plan.description.settings.swap_dir is not None
         self._swappable = _swappable(plan, "swap" in planner.exercises) if self._swap else []
         self._saved_bytes = [0, *accumulate(tensor.size_bytes for tensor in self._swappable)]
-        self._costs = {
-            mode: Costs(route.network, plan.threads, unlimited.routes[mode].network)
-            for mode, route in plan.routes.items()
-        }
-        self._prepared = {
-            mode: prepared(route.plain_steps, aliasing=planner.allows_aliasing)
-            for mode, route in plan.routes.items()
-        }
-        # Only the latest are kept, since the process does not get back all that a search has held.
-        self._steps: dict[tuple[Mode, _Cut | None], list[Step] | None] = {}
-        self._values: dict[_Choice, Values] = {}
+        self._cuts = {mode: Cuts(plan, unlimited, mode, planner) for mode in plan.routes}
+        # The mode whose speed counts comes first.
+        self._main, *self._others = sorted(plan.routes, key=lambda mode: mode != "train")
+        self.hurried = len(self._cuts[self._main].uncut) > _LONG
         self._work = 0
 
-    def fastest(self, budget_bytes: int) -> tuple[float, Plan] | None:
-        """The plan with the lowest price that fits, and that price."""
-        self._work = 0
-        main, *others = self._modes()
-        for price, level, route in self._fitting(main, self._levels(budget_bytes), budget_bytes):
+    def fastest(self, budget_bytes: int, smallest: Plan | None) -> tuple[float, Plan] | None:
+        """The plan with the lowest price that fits, and that price. `smallest` is known to fit."""
+        self._work, main, holes_bytes = 0, self._main, 0
+        if self.hurried and smallest:
+            if budget_bytes < smallest.arena_bytes * (1 + _PRECISION):
+                return None
+            holes_bytes = smallest.routes[main].height_bytes - smallest.routes[main].peak_bytes
+        levels = self._levels(budget_bytes)
+        for price, level, route in self._fitting(main, levels, budget_bytes, holes_bytes):
             routes = {main: route}
-            for mode in others:
+            for mode in self._others:
                 if found := next(self._fitting(mode, [level], budget_bytes), None):
                     routes[mode] = found[2]
             if len(routes) == len(self._plan.routes):
@@ -87,200 +97,163 @@ class Search:
         """Whether half of its room would do, so that it lies well above the smallest budget."""
         level = len(self._swappable)
         half_bytes = (budget_bytes - self._resident_bytes(level)) // 2
-        choice = _Choice(self._modes()[0], level, None)
-        return self._planner.allows_aliasing and self._walk(choice, half_bytes) is not None
+        values = self._values(self._cuts[self._main].made(None), level)
+        return self._planner.allows_aliasing and self._walk(values, half_bytes) is not None
 
     def crowded_nodes(self, budget_bytes: int) -> set[str]:
         """Those with a step that takes most of the room by itself, however the batch is cut."""
-        mode = self._modes()[0]
         room_bytes = budget_bytes - self._resident_bytes(len(self._swappable))
-        stretches = find_stretches(
-            self._prepared[mode], self._plan.routes[mode].network, front=None
-        )
-        cuttable = {
-            id(step) for each in stretches for step in each.split if self._settings.micro_batch
-        }
-
-        def least_bytes(step: Step) -> int:
-            held = {t for t in step.tensors if self._swap or not t.kind.persistent}
-            return sum(t.size_bytes for t in held if not (t.per_sample and id(step) in cuttable))
-
-        return {s.node for s in self._prepared[mode] if least_bytes(s) > _CROWDED * room_bytes}
+        return self._cuts[self._main].nodes_over(_CROWDED * room_bytes)
 
     def ever_smaller(self) -> Iterator[Plan]:
         """The smallest plans for a few cuts of the batch, those that are quick to find first."""
-        level, (main, *others) = len(self._swappable), self._modes()
-        height_bytes = None
-        for cut in self._extreme_cuts(main):
-            route = self._lowest(_Choice(main, level, cut), height_bytes)
-            if route is None:
-                continue
-            height_bytes, routes = route.height_bytes, {main: route}
-            budget_bytes = self._resident_bytes(level) + height_bytes
-            for mode in others:
-                self._work = 0
+        level, routes = len(self._swappable), dict[Mode, Route]()
+        for route in self._ever_lower(self._main):
+            routes[self._main] = route
+            for mode in self._others:
+                if mode in routes and routes[mode].height_bytes <= route.height_bytes:
+                    continue
+                self._work, budget_bytes = 0, self._resident_bytes(level) + route.height_bytes
                 if found := next(self._fitting(mode, [level], budget_bytes), None):
                     routes[mode] = found[2]
                 else:
-                    cuts = self._extreme_cuts(mode)
-                    lowest = filter(None, (self._lowest(_Choice(mode, level, c)) for c in cuts))
-                    routes[mode] = min(lowest, key=lambda each: each.height_bytes)
+                    routes[mode] = min(self._ever_lower(mode), key=lambda each: each.height_bytes)
             yield self._finished(level, routes)
 
     def exercised(self) -> Plan:
         """With the planner's `exercises` made everywhere."""
         wanted, level, routes = self._planner.exercises, len(self._swappable), {}
-        for mode in self._plan.routes:
-            cut = _Cut(max(1, (self._plan.batch_size - 1) // 2))
-            splits = "micro_batch" in wanted and self._cut_steps(mode, cut)
-            choice = _Choice(mode, level, cut if splits else None)
-            walk = walk_evicting_all(
-                self._values_of(choice), recompute="recompute" in wanted, swap="swap" in wanted
-            )
-            routes[mode] = self._route(choice, walk, 2 * walk.peak_bytes)
+        cut = Cut(max(1, (self._plan.batch_size - 1) // 2))
+        for mode, cuts in self._cuts.items():
+            split = cuts.made(cut) if "micro_batch" in wanted else None
+            values = self._values(split or cuts.made(None), level)
+            walk = walk_evicting_all(values, recompute="recompute" in wanted, swap="swap" in wanted)
+            routes[mode] = self._route(mode, level, walk, 2 * walk.peak_bytes)
         return self._finished(level, routes)
 
     def _fitting(
-        self, mode: Mode, levels: Sequence[int], budget_bytes: int
+        self, mode: Mode, levels: Sequence[int], budget_bytes: int, holes_bytes: int = 0
     ) -> Iterator[tuple[float, int, Route]]:
         """Routes that fit, the cheapest first, each with its price and level."""
-        queue: list[tuple[float, int, _Choice, int]] = []
-        order = count()
-
-        def consider(choice: _Choice, limit_bytes: int) -> None:
-            if walk := self._walk(choice, limit_bytes):
-                heapq.heappush(queue, (walk.price, next(order), choice, limit_bytes))
-
-        levels = [level for level in levels if self._resident_bytes(level) < budget_bytes]
-        if not levels:
-            return
-        front = self._crowded_steps(mode, budget_bytes - self._resident_bytes(levels[-1]))
-        ladder: list[Sequence[_Cut | None]] = [[None], *self._cuts(mode, front)]
-        for cuts in ladder:
-            least_seconds = []
-            for cut in cuts:
-                for level in levels if self._cut_steps(mode, cut) else ():
-                    if queue and self._work > _MOST_WORK:
-                        break
-                    choice = _Choice(mode, level, cut)
-                    consider(choice, budget_bytes - self._resident_bytes(level))
-                    least_seconds.append(self._values_of(choice).seconds)
-            # A finer cut costs more even before anything is evicted.
-            if queue and min(least_seconds, default=math.inf) * (1 + _PRECISION) > queue[0][0]:
-                break
-
+        queue = self._candidates(mode, levels, budget_bytes - holes_bytes)
         for _ in range(_MOST_LAYOUTS):
-            if not queue:
+            if not queue.waiting:
                 return
-            price, _, choice, limit_bytes = heapq.heappop(queue)
-            walk = self._walk(choice, limit_bytes)
+            best = heapq.heappop(queue.waiting)
+            level, limit_bytes = best.level, best.limit_bytes
+            walk = best.walk or self._walk(
+                self._values(self._cuts[mode].made(best.cut), level), limit_bytes
+            )
             assert walk is not None
-            room_bytes = budget_bytes - self._resident_bytes(choice.level)
-            route = self._route(choice, walk, limit_bytes, room_bytes)
+            room_bytes = budget_bytes - self._resident_bytes(level)
+            route = self._route(mode, level, walk, limit_bytes, room_bytes)
             if route.height_bytes <= room_bytes:
-                yield price, choice.level, route
+                yield best.price, level, route
+                continue
+            # The layout has holes, so the evictor must leave room for them.
+            step_bytes = route.height_bytes - room_bytes
+            if self.hurried:
+                queue.waiting.clear()  # the others would have their holes too
             else:
-                # The layout has holes, so the evictor must leave room for them.
-                step_bytes = min(route.height_bytes - room_bytes, room_bytes // 16)
-                consider(choice, min(limit_bytes, route.peak_bytes) - step_bytes)
+                step_bytes = min(step_bytes, room_bytes // 16)
+            limit_bytes = min(limit_bytes, route.peak_bytes) - step_bytes
+            queue.add(self._walk(walk.values, limit_bytes), level, best.cut, limit_bytes)
+            del best, walk, route
 
-    def _lowest(self, choice: _Choice, below_bytes: int | None = None) -> Route | None:
+    def _candidates(self, mode: Mode, levels: Sequence[int], budget_bytes: int) -> _Queue:
+        """The walks that keep to the budget, for ever finer cuts while those may be cheaper."""
+        queue, cuts = _Queue(), self._cuts[mode]
+        limits = {level: budget_bytes - self._resident_bytes(level) for level in levels}
+        if (room_bytes := limits[levels[-1]]) <= 0:
+            return queue
+        most_work = (_HURRIED_WORK if mode == self._main else 0) if self.hurried else _MOST_WORK
+
+        def is_done() -> bool:
+            return bool(queue.waiting) and self._work > most_work
+
+        def seconds_after_trying(cut: Cut | None) -> float:
+            if is_done() or (self.hurried and cut and cuts.floor_bytes(cut) > room_bytes):
+                return math.inf
+            if not (made := cuts.made(cut)):
+                return math.inf
+            floor_bytes = 1
+            for level, limit_bytes in limits.items():
+                # The floor only rises with the level, as more tensors come through the arena.
+                if limit_bytes >= floor_bytes and not (is_done() and (cut or not self.hurried)):
+                    values = self._values(made, level)
+                    queue.add(self._walk(values, limit_bytes), level, cut, limit_bytes)
+                    floor_bytes = values.floor_bytes
+                    del values
+            return sum(made.seconds)
+
+        ladder: list[Sequence[Cut | None]] = [[None], *cuts.ladder(cuts.crowded_steps(room_bytes))]
+        for rung in ladder:
+            # A finer cut costs more even before anything is evicted.
+            least_seconds = min(map(seconds_after_trying, rung))
+            if queue.waiting and least_seconds * (1 + _PRECISION) > queue.waiting[0].price:
+                break
+        return queue
+
+    def _ever_lower(self, mode: Mode) -> Iterator[Route]:
+        """With all swapped that can be."""
+        cuts, known = self._cuts[mode], None
+        for cut in cuts.extremes():
+            if (
+                self.hurried
+                and known
+                and cut
+                and cuts.floor_bytes(cut) > _WORTH_A_CUT * known.peak_bytes
+            ):
+                continue
+            if route := self._lowest(mode, cut, known.height_bytes if known else None):
+                yield (known := route)
+
+    def _lowest(self, mode: Mode, cut: Cut | None, below_bytes: int | None) -> Route | None:
         """The route with the lowest limit that the evictor meets, if lower than a known one."""
-        values = self._values_of(choice)
-        best = self._walk(choice, below_bytes or sum(values.sizes))
+        if not (made := self._cuts[mode].made(cut)):
+            return None
+        values = self._values(made, level := len(self._swappable))
+        best = self._walk(values, below_bytes or sum(values.sizes))
         low, limit_bytes = values.floor_bytes, values.floor_bytes
-        while best and best.peak_bytes > low * (1 + _PRECISION):
-            if walk := self._walk(choice, limit_bytes):
+        # In a hurry the precision is that of the whole arena.
+        rest_bytes = self._resident_bytes(level) if self.hurried else 0
+        while best and best.peak_bytes > low + _PRECISION * (low + rest_bytes):
+            if walk := self._walk(values, limit_bytes):
                 best = walk
             else:
                 low = limit_bytes
             limit_bytes = math.isqrt(low * best.peak_bytes) + 1
-        route = best and self._route(choice, best, 0)
+        route = best and self._route(mode, level, best, 0)
         return route if route and route.height_bytes < (below_bytes or 2**63) else None
 
-    def _walk(self, choice: _Choice, limit_bytes: int) -> Walk | None:
-        values = self._values_of(choice)
+    def _values(self, made: CutSteps | None, level: int) -> Values:
+        assert made is not None
+        self._work += len(made.steps)
+        return Values(made.steps, made.seconds, set(self._swappable[:level]))
+
+    def _walk(self, values: Values, limit_bytes: int) -> Walk | None:
         self._work += len(values.actions)
         return walk_within(values, limit_bytes, swap=self._swap)
 
-    def _route(self, choice: _Choice, walk: Walk, limit_bytes: int, room_bytes: int = 0) -> Route:
-        swapped = dict(zip(self._swappable[: choice.level], self._saved_bytes, strict=False))
-        steps = steps_of(walk, swapped, self._saved_bytes[choice.level])
-        costs, plain = self._costs[choice.mode], self._plan.routes[choice.mode]
-        schedule = Schedule(choice.mode, tuple(overlapped(steps, limit_bytes, costs)))
+    def _route(
+        self, mode: Mode, level: int, walk: Walk, limit_bytes: int, room_bytes: int = 0
+    ) -> Route:
+        swapped = dict(zip(self._swappable[:level], self._saved_bytes, strict=False))
+        steps, plain = steps_of(walk, swapped, self._saved_bytes[level]), self._plan.routes[mode]
+        schedule = Schedule(mode, tuple(overlapped(steps, limit_bytes, self._cuts[mode].costs)))
         return lay_out(plain.network, schedule, plain.plain_steps, self._planner, room_bytes)
 
     def _finished(self, level: int, routes: dict[Mode, Route]) -> Plan:
-        main = self._modes()[0]
-        plain = self._unlimited.routes[main]
+        plain = self._unlimited.routes[self._main]
         plain_seconds = _seconds(plain, Costs(plain.network, self._plan.threads, plain.network))
+        seconds = _seconds(routes[self._main], self._cuts[self._main].costs)
         return replace(
             self._plan,
             routes={mode: routes[mode] for mode in self._plan.routes},
             swapped=tuple(self._swappable[:level]),
             unlimited=self._unlimited,
-            expected_slowdown=max(1.0, _seconds(routes[main], self._costs[main]) / plain_seconds),
+            expected_slowdown=max(1.0, seconds / plain_seconds),
         )
-
-    def _values_of(self, choice: _Choice) -> Values:
-        if choice not in self._values:
-            steps = self._cut_steps(choice.mode, choice.cut)
-            assert steps is not None
-            swapped = set(self._swappable[: choice.level])
-            self._values.clear()
-            self._values[choice] = Values(steps, swapped, self._costs[choice.mode])
-            self._work += len(steps)
-        return self._values[choice]
-
-    def _cut_steps(self, mode: Mode, cut: _Cut | None) -> list[Step] | None:
-        """None if the cut changes nothing."""
-        if (mode, cut) not in self._steps:
-            self._steps.clear()
-            self._values.clear()
-            network, updates = self._plan.routes[mode].network, self._plan.optimizers
-            wanted, steps = self._planner.exercises, self._prepared[mode]
-            if cut:
-                stretches = find_stretches(steps, network, front=cut.front)
-                always, batch_size = "micro_batch" in wanted, self._plan.batch_size
-                steps = in_micro_batches(stretches, batch_size, cut.samples, always=always) or []
-            steps = gradients_in_parts(steps, network, updates, always="parts" in wanted)
-            if self._swap:
-                steps = updates_in_chunks(steps, updates, always="swap" in wanted)
-            self._steps[mode, cut] = steps or None
-        return self._steps[mode, cut]
-
-    def _cuts(self, mode: Mode, front: int) -> Iterator[list[_Cut]]:
-        """Halves, quarters and so on, as far as the schedule stays short."""
-        samples, nodes = self._plan.batch_size, self._plan.routes[mode].network.nodes.values()
-        frozen = sum(not final.has_backward and not final.node.is_loss for final in nodes) > 2
-        while self._settings.micro_batch and samples > 1:
-            samples = -(-samples // 2)
-            if len(self._prepared[mode]) * self._plan.batch_size / samples > _MOST_STEPS:
-                break
-            yield [*[_Cut(samples, front)] * frozen, _Cut(samples)]
-
-    def _extreme_cuts(self, mode: Mode) -> Iterator[_Cut | None]:
-        """No cut, a coarse one, and the finest."""
-        yield None
-        ladder = list(self._cuts(mode, len(self._prepared[mode])))
-        for cuts in (*ladder[1:-1][:1], *ladder[-1:]):
-            yield from (
-                c for c in cuts if (mode == "train" or not c.front) and self._cut_steps(mode, c)
-            )
-
-    def _crowded_steps(self, mode: Mode, room_bytes: int) -> int:
-        """How many first steps hold all those of frozen layers that overfill the room."""
-        steps, nodes = self._prepared[mode], self._plan.routes[mode].network.nodes
-        buffers = find_lifetimes(Schedule(mode, tuple(steps)), aliasing=True).buffers
-        live = zip(steps, live_bytes(buffers, len(steps)).tolist(), strict=True)
-        ends = (
-            index + 1
-            for index, (step, size_bytes) in enumerate(live)
-            if size_bytes > room_bytes
-            and step.operation == "forward"
-            and not nodes[step.node].has_backward
-        )
-        return max(ends, default=1)
 
     def _levels(self, budget_bytes: int) -> list[int]:
         """Numbers of swapped tensors that are worth a try: evenly spaced in bytes, up to the one
@@ -289,18 +262,15 @@ class Search:
         least_bytes = max(0, self._plan.persistent_bytes + self._plan.queue_bytes - budget_bytes)
         largest_bytes = max((tensor.size_bytes for tensor in tensors), default=0)
         most_bytes = min(saved[-1], self._plan.arena_bytes - budget_bytes + 2 * largest_bytes)
-        step_bytes = (most_bytes - least_bytes) / _SWAP_LEVELS
-        marks = (least_bytes + i * step_bytes for i in range(_SWAP_LEVELS + 1))
+        spaces = 2 if self.hurried else _SWAP_LEVELS
+        step_bytes = (most_bytes - least_bytes) / spaces
+        marks = (least_bytes + i * step_bytes for i in range(spaces + 1))
         levels = {next((i for i, s in enumerate(saved) if s >= m), len(tensors)) for m in marks}
         levels |= {i for i in range(1, len(tensors)) if tensors[i].kind != tensors[i - 1].kind}
         return sorted({*levels, len(tensors)})
 
     def _resident_bytes(self, level: int) -> int:
         return self._plan.persistent_bytes + self._plan.queue_bytes - self._saved_bytes[level]
-
-    def _modes(self) -> list[Mode]:
-        """The one whose speed counts comes first."""
-        return sorted(self._plan.routes, key=lambda mode: mode != "train")
 
 
 def _swappable(plan: Plan, however_small: bool) -> list[Tensor]:

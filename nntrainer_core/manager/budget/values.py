@@ -3,10 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
-from nntrainer_core.manager.budget.costs import Costs
 from nntrainer_core.manager.lifetimes import same_bytes
 from nntrainer_core.manager.schedule import PHASES, Step, numbered
 from nntrainer_core.tensor import Tensor, TensorKind
@@ -14,8 +14,7 @@ from nntrainer_core.tensor import Tensor, TensorKind
 _REPEATABLE = ("forward", "narrow", "widen", "round")
 
 
-@dataclass(frozen=True, slots=True)
-class Action:
+class Action(NamedTuple):
     """`needs` must be in memory first, and `changes` are those of them that it writes.
 
     Each pair in `in_place` is a value that it makes, and a needed one whose bytes that may take.
@@ -59,7 +58,9 @@ class Values:
     One of the latter that is only ever used through windows is a value for each of them.
     """
 
-    def __init__(self, steps: Sequence[Step], swapped: Collection[Tensor], costs: Costs) -> None:
+    def __init__(
+        self, steps: Sequence[Step], seconds: Sequence[float], swapped: Collection[Tensor]
+    ) -> None:
         self.tensors: list[Tensor] = []
         self.number_of: dict[Tensor, int] = {}  # by the tensors that the steps name
         self._number(steps, swapped)
@@ -70,14 +71,14 @@ class Values:
         self.uses: list[list[int]] = [[] for _ in self.tensors]
         made = [*self.at_home]
         for index, step in enumerate(steps):
-            self.actions.append(action := self._action(step, made, costs))
+            self.actions.append(action := self._action(step, made, seconds[index]))
             for value in action.needs:
                 self.uses[value].append(index)
         self.remakers = self._remakers(steps)
         # The caller reads labels where it wrote them.
         fetched = numbered(steps[-1].reads, "label") if steps[-1].operation == "fetch" else []
         self.fixed = {self.number_of[tensor] for tensor in fetched}
-        self.seconds = sum(action.seconds for action in self.actions)
+        self.last_uses = [uses[-1] if uses else -1 for uses in self.uses]
         self.floor_bytes = max(map(self._least_bytes, self.actions))
 
     def _number(self, steps: Sequence[Step], swapped: Collection[Tensor]) -> None:
@@ -100,21 +101,21 @@ class Values:
                 if number == len(self.tensors):
                     self.tensors.append(owner)
 
-    def _action(self, step: Step, made: list[bool], costs: Costs) -> Action:
+    def _action(self, step: Step, made: list[bool], seconds: float) -> Action:
         number_of = self.number_of
         read = [number_of[t] for t in step.reads.values() if t in number_of]
-        written = dict.fromkeys(number_of[t] for t in step.writes.values() if t in number_of)
-        changes = tuple(value for value in written if made[value])
-        makes = tuple(value for value in written if not made[value])
-        for value in makes:
+        written = {number_of[t]: None for t in step.writes.values() if t in number_of}
+        changes, makes = list[int](), list[int]()
+        for value in written:
+            (changes if made[value] else makes).append(value)
             made[value] = True
-        in_place = tuple(
+        in_place = [
             (number_of[result], number_of[source])
             for result, source in step.in_place
             if same_bytes(result, source) and read.count(number_of[source]) == 1
-        )
+        ]
         needs = tuple(dict.fromkeys([*read, *changes]))
-        return Action((step,), needs, makes, changes, in_place, costs.seconds(step))
+        return Action((step,), needs, tuple(makes), tuple(changes), tuple(in_place), seconds)
 
     def _remakers(self, steps: Sequence[Step]) -> dict[int, Action]:
         """For each value that a forward step alone writes, how to run that step again."""
@@ -137,8 +138,7 @@ class Values:
             again = (*(each.steps[0] for each in before), step)
             needs = (v for each in (*before, action) for v in each.needs if v not in states)
             read = (tensor.base for each in again for tensor in each.reads.values())
-            remaker = replace(
-                action,
+            remaker = action._replace(
                 steps=again,
                 needs=tuple(dict.fromkeys(needs)),
                 makes=(*action.makes, *states),
