@@ -106,13 +106,17 @@ def needed_part(network: Pretrained) -> Pretrained:
     return replace(
         network,
         layers=[layer for name, layer in by_name.items() if name in needed],
-        weights={name: read for name, read in weights.items() if _is_of(name, needed)},
+        weights={name: read for name, read in weights.items() if _is_of(name, needed, by_name)},
         outputs=[str(output) for output in outputs],
     )
 
 
-def _is_of(weight: str, layers: set[str]) -> bool:
-    return weight.rpartition("/")[0] in layers
+def _is_of(weight: str, layers: set[str], known: Mapping[str, Layer]) -> bool:
+    """A composite's weights lie deeper, under its parts."""
+    owner = weight.rpartition("/")[0]
+    while owner and owner not in known:
+        owner = owner.rpartition("/")[0]
+    return owner in layers
 
 
 def _placed(network: Pretrained, slot: Slot) -> tuple[list[Layer], list[Connection]]:

@@ -54,12 +54,18 @@ def producer_for(
     cls = nn.AppContext.default().find(nn.Producer, type_name)
     values = like.given_properties() if like and type(like) is cls else {}
     values = {key: value for key, value in values.items() if not isinstance(value, Path)}
+    return cls(**values | given_properties(args) | {"path": data})
+
+
+def given_properties(args: argparse.Namespace) -> dict[str, str]:
+    """Those of `--with`."""
+    values = {}
     for text in args.properties:
         key, equals, value = text.partition("=")
         if not equals:
             raise nn.Error(f"found --with {text!r}, but it needs key=value")
         values[key.strip().lower()] = value.strip()
-    return cls(**values | {"path": data})
+    return values
 
 
 def open_for_prediction(producer: nn.Producer, model: nn.Model) -> None:

@@ -1,0 +1,55 @@
+"""The layers from a sample to one vector of features."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import nntrainer_core as nn
+
+Source: TypeAlias = str | os.PathLike[str] | nn.Layer
+
+_IMAGE_CHANNELS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class Features:
+    """The last of the layers is called `features`, and gives 1:1:width."""
+
+    layers: Sequence[nn.Layer]
+    width: int
+    inputs: Sequence[nn.Port]
+
+    @classmethod
+    def of(cls, source: Source, *, from_images: bool) -> Self:
+        backbone = source if isinstance(source, nn.Layer) else nn.backbone(source)
+        alone = nn.Model([backbone], batch_size=1, threads=1, fuse=False, planner="unshared")
+        if len(alone.outputs) > 1:
+            names = ", ".join(port.name.partition("/")[2] for port in alone.outputs)
+            raise nn.Error(f"the backbone has several outputs: {names}", key="output_layer")
+        inputs, (channel, height, width) = alone.inputs, alone.outputs[0].shape.sample
+        layers, (first, *_, last) = [backbone], inputs[0].shape.sample
+        channels_last = first not in _IMAGE_CHANNELS and last in _IMAGE_CHANNELS
+        if channels_last and from_images:
+            inputs = [nn.Port("image", nn.Shape(1, last, *inputs[0].shape.sample[:2]))]
+            turning = {"input_shape": inputs[0].shape, "direction": (2, 3, 1)}
+            wired = backbone.with_properties(input_shape=(), input_layers="image")
+            layers = [nn.layer("permute", name="image", **turning), wired]
+
+        if channel > 1 and not channels_last and height * width > 1:
+            layers.append(nn.layer("pooling2d", name="pool", pooling="global_average"))
+            height, width = 1, channel
+        elif channels_last or channel == 1:  # the rows and columns of a map, or tokens
+            axes = (axis for axis, length in ((1, channel), (2, height)) if length > 1)
+            layers += (nn.layer("reduce_mean", name=f"pool{axis}", axis=axis) for axis in axes)
+        else:
+            width = channel
+        return cls([*layers, nn.layer("flatten", name="features")], width, inputs)
+
+    def model(self, head: Sequence[nn.Layer], **keywords: Any) -> nn.Model:
+        return nn.Model([*self.layers, *head], **keywords)
+
+
+def unit_length() -> nn.Layer:
+    """With it, no setting of a head depends on the scale of a backbone's features."""
+    return nn.layer("preprocess_l2norm", name="unit_length", epsilon=1e-12)
