@@ -28,6 +28,10 @@ PAGES = {
     "callbacks": "A callback is `--callback NAME KEY=VALUE ...` of `nntrainer train`, or "
     "`nn.callback(NAME, ...)` in the `callbacks` of `fit`.",
     "formats": "The suffix of a file picks its format, in `nn.Model.load` and `model.save`.",
+    "backbones": "A runner reads a pretrained network for `backbone = FILE`, `nn.backbone(FILE)` "
+    "and `nn.Model.load(FILE)`. The suffix picks it, and its properties are further keys there.",
+    "architectures": "An architecture builds a network from a folder, or from a name on the hub, "
+    "whose `config.json` picks it.",
 }
 
 # Many properties take these, so a page lists them once.
@@ -56,7 +60,7 @@ def pages(app: nn.AppContext) -> dict[str, str]:
         raise nn.Error(errors[0])
     if unknown := kinds.keys() - PAGES.keys():
         raise nn.Error(f"PAGES needs a sentence on how to use: {', '.join(sorted(unknown))}")
-    texts = {f"{kind}.md": _page(kind, kinds[kind]) for kind in PAGES}
+    texts = {f"{kind}.md": _page(kind, kinds[kind]) for kind in PAGES if kind in kinds}
     return {"README.md": _index(kinds), **texts}
 
 
@@ -65,7 +69,8 @@ def _index(kinds: Mapping[str, Sequence[Described]]) -> str:
         names = (each["name"] for each in kinds[kind] if each["distribution"] == distribution)
         return ", ".join(f"[`{name}`]({kind}.md#{name})" for name in names)
 
-    rows = [(f"[{k.title()}]({k}.md)", links(k, CORE), links(k, CONTRIB)) for k in PAGES]
+    listed = [kind for kind in PAGES if kind in kinds]
+    rows = [(f"[{k.title()}]({k}.md)", links(k, CORE), links(k, CONTRIB)) for k in listed]
     return _document(
         "# Reference",
         "`nntrainer plugins NAME` shows the same for any installed type. The types of\n"

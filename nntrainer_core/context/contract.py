@@ -56,6 +56,7 @@ class Declarations:
     fixed_inputs: frozenset[int] = frozenset()
     row_sparse: Mapping[str, int] = field(default_factory=dict)
     flops: int = 0
+    outside_bytes: int = 0
 
 
 @dataclass

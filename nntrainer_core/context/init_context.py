@@ -164,6 +164,7 @@ class InitContext:
         fixed_inputs: Collection[int] | None = None,
         row_sparse: Mapping[str, int] | None = None,
         flops: int | None = None,
+        outside_bytes: int | None = None,
     ) -> None:
         """Make promises that let the core spend less. It may use them or not.
 
@@ -190,9 +191,12 @@ class InitContext:
                              `ctx.grad_rows[name]` the row that each adds to, or -1 for none
         flops                the arithmetic of `forward` on the planned batch, with a multiply-add
                              as two. The gradient and the derivative each count as much again
+        outside_bytes        about how much memory it takes outside the arena, as another runtime
+                             does. The plan says so, and a memory budget warns of it
         """
-        if flops is not None and not (isinstance(flops, int | np.integer) and flops >= 0):
-            raise PluginError(f"declared flops={flops!r}, but it needs a whole number, at least 0")
+        for key, n in {"flops": flops, "outside_bytes": outside_bytes}.items():
+            if n is not None and not (isinstance(n, int | np.integer) and n >= 0):
+                raise PluginError(f"declared {key}={n!r}, but it needs a whole number, at least 0")
         if layout is not None:
             _check_choice("layout", layout, ("nchw", "nhwc", "any"))
         given: dict[str, Any] = {
@@ -208,6 +212,7 @@ class InitContext:
             "fixed_inputs": None if fixed_inputs is None else frozenset(fixed_inputs),
             "row_sparse": None if row_sparse is None else self._row_counts(row_sparse),
             "flops": None if flops is None else int(flops),
+            "outside_bytes": None if outside_bytes is None else int(outside_bytes),
         }
         changes = {key: value for key, value in given.items() if value is not None}
         self.contract.declarations = dataclasses.replace(self.contract.declarations, **changes)

@@ -19,9 +19,9 @@ class Fusion:
     """A layer that stands for `parts`, a chain in which only the next node reads each result.
 
     It reads `inputs`, has the first part's name, and runs where the last part did. It starts with
-    the weights of all the parts, and the first one's outputs, tensors, scratch and declarations;
-    its `finalize` may add tensors and scratch, and declare again. It is in training mode if all the
-    parts are.
+    the weights of all the parts, and the last one's outputs, and the first one's tensors, scratch and
+    declarations; its `finalize` may add tensors and scratch, and declare again. It is in training
+    mode if all the parts are.
     """
 
     layer: Layer
@@ -92,12 +92,14 @@ def _finalized(
         layer=layer,
         contract=replace(
             first.contract,
+            output_shapes=parts[-1].contract.output_shapes,
             declarations=own.declarations,
             scratch_bytes=own.scratch_bytes,
             weights={key: w for part in parts for key, w in part.contract.weights.items()},
             tensors=first.contract.tensors | own.tensors,
         ),
         input_shapes=shapes,
+        layout=first.layout if own.declarations.layout == "any" else own.declarations.layout,
         training=ctx.training,
         trained=tuple(key for part in parts for key in part.trained),
         needs_input_grads=needs,

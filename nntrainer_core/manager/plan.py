@@ -130,6 +130,17 @@ class Plan:
         return self.persistent_bytes + height_bytes + self.queue_bytes
 
     @cached_property
+    def outside_bytes(self) -> dict[str, int]:
+        """What layers say that they take beside the arena, by their names."""
+        sizes = Counter[str]()
+        for network in (route.network for route in self.routes.values()):
+            declared = Counter[str]()
+            for final in (network.unfused or network).nodes.values():
+                declared[final.node.section] += final.contract.declarations.outside_bytes
+            sizes |= declared
+        return dict(sizes)
+
+    @cached_property
     def lower_bound_bytes(self) -> int:
         """The most bytes that are live at one step."""
         peak_bytes = max(route.peak_bytes for route in self.routes.values())

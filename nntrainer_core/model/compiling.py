@@ -7,7 +7,7 @@ from nntrainer_core import kernels
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Scheduler, place_of, set_place
 from nntrainer_core.errors import Error, Place, located
-from nntrainer_core.graph import Description, Graph, Node, run_order
+from nntrainer_core.graph import Description, Graph, Node, run_order, size_text
 from nntrainer_core.manager import Fusion, Network, Plan, make_plan
 from nntrainer_core.planner import Planner
 
@@ -35,7 +35,14 @@ def compile_plan(description: Description, app: AppContext) -> Plan:
         return planned()
     from nntrainer_core.manager.budget import within_budget
 
-    return within_budget(planned(), lambda nodes: planned(lean=nodes), planner)
+    plan = within_budget(planned(), lambda nodes: planned(lean=nodes), planner)
+    for name, size_bytes in plan.outside_bytes.items() if settings.memory_budget else ():
+        warnings.warn(
+            f"the memory budget holds for the arena alone, and '{name}' takes about "
+            f"{size_text(size_bytes)} outside it",
+            stacklevel=1,
+        )
+    return plan
 
 
 def choose_scheduler(description: Description, app: AppContext) -> Scheduler | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Connection, Layer, calling, first_not_finite
+from nntrainer_core.context import Connection, Layer, calling, first_not_finite, place_of
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.graph import Settings
 from nntrainer_core.manager import deferred_interrupts
@@ -71,14 +71,18 @@ def _load_pretrained(
     skip: Sequence[str],
 ) -> Runtime:
     own = app.find(Backbone, runner).declared_properties().keys() & keywords
-    keys = {"head": True} | {key: keywords.pop(key) for key in own}
+    keys = {"head": True, "trainable": True} | {key: keywords.pop(key) for key in own}
     network = needed_part(read_pretrained(path, app, keys))
     settings = Settings(**network.settings)
     if len(network.outputs) > 1:
         settings.label_layers = tuple(map(Connection.parse, network.outputs))
-    plain = describe(app, network.layers, None, None, None, settings, {})
+    layers = network.layers
+    if not Backbone(trainable=keys["trainable"]).trainable:
+        layers = [layer.with_properties(trainable=False) for layer in layers]
+    plain = describe(app, layers, None, None, None, settings, {})
+    notes = {layer.name: (place_of(layer) or Place()).notes for layer in plain.layers}
     sections = [
-        replace(section, place=Place(section.name, file=str(path)))
+        replace(section, place=Place(section.name, str(path), notes=notes.get(section.name, {})))
         for section in to_sections(plain, app, app.working_directory)
     ]
     description = from_sections(overridden(sections, overrides), app, keywords)
@@ -233,6 +237,7 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
         },
         progress=runtime.progress,
         users=users,
+        pretrained=runtime.pretrained,
     )
 
 

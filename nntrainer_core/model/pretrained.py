@@ -43,6 +43,10 @@ class _Reader(Plugin):
         "loaded as a whole model has it.",
     )
 
+    trainable: bool = prop(
+        default=False, help="Whether it may be trained. A whole model may, unless this is false."
+    )
+
     _app: AppContext | None = None
 
     @property

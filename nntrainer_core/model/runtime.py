@@ -48,6 +48,7 @@ class Runtime:
     def __init__(self, description: Description, app: AppContext) -> None:
         self.description = replace(description, first_weights={})
         self.first_weights = description.first_weights
+        self.pretrained = frozenset(self.first_weights)
         self.app = app
         self.clock = Clock(description.settings.seed)
         self.epoch = 0
@@ -195,7 +196,7 @@ class Runtime:
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
         twin.holds_half_a_step, twin.learnt = self.holds_half_a_step, set(self.learnt)
-        twin.first_weights = self.first_weights
+        twin.first_weights, twin.pretrained = self.first_weights, self.pretrained
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
             # The layers that this arena was planned for may since have been frozen.

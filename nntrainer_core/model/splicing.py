@@ -25,7 +25,7 @@ class Slot(Layer):
         super().__init__(**{k: v for k, v in values.items() if k.lower() in own})
 
     def validate(self) -> None:
-        for key in self.given_properties().keys() & {"shared_from", "distribute"}:
+        for key in (key for key in ("shared_from", "distribute") if getattr(self, key)):
             raise Error("a backbone cannot have this key", key=key)
 
     def source(self, app: AppContext) -> Path:
@@ -57,7 +57,7 @@ def splice(layers: Sequence[Layer], settings: Settings, app: AppContext) -> Spli
             continue
         with located(place_of(layer)):
             sizes = {"input_shape": layer.input_shape} if layer.input_shape else {}
-            keys = sizes | layer.runner_keys
+            keys = sizes | layer.runner_keys | {"trainable": layer.trainable}
             network = needed_part(read_pretrained(layer.source(app), app, keys))
             inner, outputs = _placed(network, layer)
         name = str(layer.name)
@@ -148,5 +148,6 @@ def _placed(network: Pretrained, slot: Slot) -> tuple[list[Layer], list[Connecti
                 raise Error("the backbone ends in one already: add a layer for another", key=key)
             keys[key] = given[key]
         placed.append(own := layer.with_properties(**keys))
-        set_place(own, replace(place_of(slot) or Place(), section=name, key_lines={}))
+        notes = (place_of(layer) or Place()).notes
+        set_place(own, replace(place_of(slot) or Place(), section=name, key_lines={}, notes=notes))
     return placed, outputs

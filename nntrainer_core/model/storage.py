@@ -54,7 +54,8 @@ class Snapshot:
     counts of updates. `sections` is empty when the format is reading.
     `users` has, for each weight, the layers that use it: one, unless it is shared. Read and write
     the values through `array_pieces`: a weight that is held as bfloat16, or swapped, may be a
-    stand-in with only an array's shape, dtype and sizes.
+    stand-in with only an array's shape, dtype and sizes. `pretrained` names, in lower case, the
+    weights that a runner has supplied.
     """
 
     sections: Sequence[Section]
@@ -63,6 +64,7 @@ class Snapshot:
     optimizer_state: Mapping[str, Mapping[str, Array]]
     progress: Progress
     users: Mapping[str, Sequence[Layer]] = field(default_factory=dict)
+    pretrained: frozenset[str] = frozenset()
 
 
 class Format(Plugin):

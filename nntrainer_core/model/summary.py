@@ -28,6 +28,7 @@ def plan_summary(plan: Plan) -> list[str]:
         f"batch {plan.batch_size}, {counted(plan.threads, 'thread')}",
         f"Arena: {size_text(plan.arena_bytes)} (lower bound {size_text(plan.lower_bound_bytes)}, "
         f"unshared {size_text(plan.unshared_bytes)})",
+        *_outside(plan),
         *_bfloat16(plan),
         *_budget(plan),
     ]
@@ -36,6 +37,13 @@ def plan_summary(plan: Plan) -> list[str]:
 def plan_tables(plan: Plan, app: AppContext) -> list[str]:
     """The lines of a table by layer and one by kind of tensor, each with an empty line after it."""
     return [*_by_layer(plan, app), "", *_by_kind(plan), ""]
+
+
+def _outside(plan: Plan) -> list[str]:
+    if not (sizes := plan.outside_bytes):
+        return []
+    total = size_text(sum(sizes.values()))
+    return [f"Outside the arena, and any budget: about {total} for {_some(tuple(sizes))}"]
 
 
 def _bfloat16(plan: Plan) -> list[str]:

@@ -20,6 +20,7 @@ def plan_totals(plan: nn.Plan) -> dict[str, Any]:
         "parameters": sum(layer.parameters for layer in plan.layers),
         "trained_parameters": sum(layer.trained_parameters for layer in plan.layers),
         "arena_bytes": plan.arena_bytes,
+        "outside_bytes": plan.outside_bytes,
         "lower_bound_bytes": plan.lower_bound_bytes,
         "unshared_bytes": plan.unshared_bytes,
         "budget_bytes": budget and (budget.size_bytes or plan.arena_bytes),

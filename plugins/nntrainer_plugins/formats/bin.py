@@ -44,7 +44,8 @@ class Bin(nn.Format):
     """NNTrainer's weight file: raw float32 weights, Adam's state, then epoch and iteration.
 
     It has no names or shapes, so it fits only the model that it was saved from. The layouts of
-    earlier releases are told by their sizes.
+    earlier releases are told by their sizes. So is a file that NNTrainer saved for a model with a
+    .tflite backbone: it lacks the backbone's weights, which stay as they are.
     """
 
     def read_weights(self, path: Path, into: nn.Snapshot) -> nn.Progress | None:
@@ -53,7 +54,8 @@ class Bin(nn.Format):
         with open(path, "rb") as file:
             contents = _Survey(file, into).contents(slots)
             held = {slot.name for slot, _ in contents.weights}
-            absent = [slot for slot in slots if slot.name not in held and slot.array is not None]
+            own = _without_backbones(slots, into)
+            absent = [slot for slot in own if slot.name not in held and slot.array is not None]
             _check_reset_gates(absent)
             # Before the first copy, since a caller may have made warnings into errors.
             for message in filter(None, [contents.warning, _lost_bias(file, contents.weights)]):
@@ -91,6 +93,10 @@ class Bin(nn.Format):
             file.write(_TRAILER.pack(progress.epoch, progress.iteration))
 
 
+def _without_backbones(slots: list[Slot], snapshot: nn.Snapshot) -> list[Slot]:
+    return [slot for slot in slots if slot.name.lower() not in snapshot.pretrained]
+
+
 def _warn_of_frozen_sharing(snapshot: nn.Snapshot) -> None:
     for name, users in snapshot.users.items():
         if len(users) > 1 and not all(layer.trainable for layer in users):
@@ -106,12 +112,14 @@ class _Survey:
     """Finds a file's layout from its size and a few words of it."""
 
     def __init__(self, file: BinaryIO, into: nn.Snapshot) -> None:
-        self._file = file
+        self._file, self._into = file, into
         self._size_bytes = os.fstat(file.fileno()).st_size
         self._states = into.optimizer_state if _is_adam(into) else {}
 
     def contents(self, slots: list[Slot]) -> _Contents:
-        for candidate in alternatives(slots):
+        own = _without_backbones(slots, self._into)
+        beside_backbones = alternatives(own) if 0 < len(own) < len(slots) else ()
+        for candidate in (*alternatives(slots), *beside_backbones):
             if contents := self._fitting(candidate):
                 return contents
         if contents := self._of_release_0_1(slots, adam=False) or self._of_release_0_1(
@@ -120,8 +128,9 @@ class _Survey:
             return contents
         size, needed = self._size_bytes, size_bytes(slots)
         if size < needed:
+            fewer = f", or {size_bytes(own):,} without its backbone's" if beside_backbones else ""
             raise nn.Error(
-                f"the file has {size:,} bytes, but the model's weights need {needed:,}. "
+                f"the file has {size:,} bytes, but the model's weights need {needed:,}{fewer}. "
                 "It is cut short, or not float32, or belongs to another model. To load a part of "
                 "another model's, convert it with its own INI file to .safetensors first."
             )

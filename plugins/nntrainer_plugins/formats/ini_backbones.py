@@ -13,6 +13,7 @@ import numpy as np
 import nntrainer_core as nn
 from nntrainer_plugins.formats.ini_dialects import DialectName
 from nntrainer_plugins.formats.ini_keys import connections, declared_by, edited, is_layer, noted
+from nntrainer_plugins.formats.ini_runners import is_for_runner, with_runners
 from nntrainer_plugins.formats.ini_syntax import MAX_BYTES, MAX_LAYERS, IniFile
 
 MAX_DEPTH = 16
@@ -83,7 +84,7 @@ class Backbones:
     """A file and all that it includes. They are measured before any is written out."""
 
     def __init__(self, top: IniFile, app: nn.AppContext, overrides: dict[str, Any]) -> None:
-        self._app = app
+        self._app, top = app, with_runners(top, top.path, app, overrides)
         self._top = replace(
             top, sections={n: self._overridden(s, overrides) for n, s in top.sections.items()}
         )
@@ -106,11 +107,11 @@ class Backbones:
         if not self._included:
             return list(filter(is_layer, self._top.sections.values())), model
         layers, scope = self._expand(self._top, (), None, dialect)
-        kept: dict[str, None] = {}
+        kept: dict[str, nn.Section] = {}
         for section in (layer.section for layer in layers):
             if section.name in kept or not is_layer(section):
                 raise nn.Error(f"the name '{section.name}' is taken", place=section.place)
-            kept[section.name] = None
+            kept[section.name] = section
 
         def resolved(section: nn.Section, key: str, scope: _Scope) -> dict[str, str | None]:
             with nn.located(section.place, key):
@@ -182,7 +183,7 @@ class Backbones:
             raise nn.Error(f"there is no file {' or '.join(str(each)[:300] for each in paths)}")
         if (real := os.path.realpath(path)) not in self._files:
             try:
-                self._files[real] = IniFile.read(path)
+                self._files[real] = with_runners(IniFile.read(path), self._top.path, self._app, {})
             except OSError as error:
                 raise nn.Error(f"{path} cannot be read: {error.strerror}") from None
             self._characters_read += len(self._files[real].text)
@@ -285,6 +286,9 @@ def _adjust(layers: Sequence[_Layer], keys: _Keys, dialect: DialectName) -> None
     """A backbone's `trainable`, even its default, replaces that of every layer in it."""
     trainable = dialect != "0.2" if keys.trainable is None else keys.trainable
     for layer in layers:
+        if is_for_runner(layer.section):  # frozen, unless it asks and nothing around it forbids
+            layer.section = edited(layer.section, {} if trainable else {"trainable": None})
+            continue
         section = edited(layer.section, {"trainable": None if trainable else "false"})
         notes = {key: note for key, note in section.place.notes.items() if key != "trainable"}
         section = replace(section, place=replace(section.place, notes=notes))
@@ -310,9 +314,13 @@ def _scaled(section: nn.Section, key: str, factor: float) -> str:
     return str(max(math.trunc(float(np.float32(text) * np.float32(factor))), 1))
 
 
-def _resolved(source: nn.Connection, scope: _Scope, kept: dict[str, None]) -> nn.Connection:
+def _resolved(source: nn.Connection, scope: _Scope, kept: dict[str, nn.Section]) -> nn.Connection:
     name = scope.find(source.node)
     if name is None:
+        # The layers of a runner's network come later, and the core checks their names.
+        for end in (i for i, letter in enumerate(source.node) if letter == "/"):
+            if (owner := scope.find(source.node[:end])) in kept and is_for_runner(kept[owner]):
+                return nn.Connection(owner + source.node[end:], source.output)
         raise nn.Error(f"there is no layer '{source.node}'. {nn.suggestion(source.node, kept)}")
     if name not in kept:
         raise nn.Error(f"'{name}' is cut off by its backbone's InputLayer or OutputLayer")

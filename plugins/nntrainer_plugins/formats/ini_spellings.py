@@ -25,11 +25,8 @@ _KEYS: dict[str, tuple[str | None, Releases]] = {
     "num_outputs": (None, ("0.2",)),
     "output_layers": (None, ("0.2",)),
 }
-_NOT_YET = "runs another framework's model, which nntrainer-core does not support yet"
 _REFUSED_TYPES = {
     "time_dist": "wraps no layer. Give the layer's own type, with distribute = true.",
-    "backbone_tflite": _NOT_YET,
-    "backbone_nnstreamer": _NOT_YET,
 }
 # NNTrainer drops brackets, and whatever follows a number. These endings cannot change one.
 _DECORATION = re.compile(r"[\[\]]|(?<=\d)(?:\.0*+f?|f)(?=\s*+(?:,|\]|\Z))")

@@ -34,6 +34,15 @@ def offer_fusions(network: nn.Network) -> list[nn.Fusion]:
     return list(find_fusions(network))
 
 
+@nn.hookimpl(specname="fusions")
+def offer_views(network: nn.Network) -> list[nn.Fusion]:
+    if not _uses(network.graph, ["reordering"]):
+        return []
+    from nntrainer_plugins.passes.interleaved import find_interleaved
+
+    return list(find_interleaved(network))
+
+
 def _dense_activations(
     graph: nn.Graph, description: nn.Description, app: nn.AppContext
 ) -> nn.Graph:

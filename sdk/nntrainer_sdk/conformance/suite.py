@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import nntrainer_core as nn
+from nntrainer_sdk.conformance.backbones import BACKBONE_CHECKS, BackboneRig
 from nntrainer_sdk.conformance.callbacks import CALLBACK_CHECKS
 from nntrainer_sdk.conformance.checks import Broken, Case, Check, Checks, Skipped, Unverifiable
 from nntrainer_sdk.conformance.common import Rig, with_probes
@@ -27,6 +28,7 @@ KINDS: dict[str, tuple[type[nn.Plugin], type[Rig], Checks[Any]]] = {
     "producer": (nn.Producer, ProducerRig, PRODUCER_CHECKS),
     "planner": (nn.Planner, Rig, PLANNER_CHECKS),
     "callback": (nn.Callback, Rig, CALLBACK_CHECKS),
+    "backbone": (nn.Backbone, BackboneRig, BACKBONE_CHECKS),
 }
 
 # No two axes are equal, so that one taken for another shows.
