@@ -60,3 +60,8 @@ $(VISION_VENV)/.installed:
 test-pretrained: $(ENV) $(VISION_VENV)/.installed $(KERAS_VENV)/.installed
 	NNTRAINER_VISION_PYTHON=$(VISION_VENV)/bin/python NNTRAINER_KERAS_PYTHON=$(KERAS_VENV)/bin/python \
 		$(PY) -m pytest tests/pretrained/test_*.py
+
+.PHONY: bench-personalize
+bench-personalize: $(ENV) $(PEER_ENV) $(VISION_VENV)/.installed
+	$(PY) bench/personalize.py --vision-python $(VISION_VENV)/bin/python \
+		--peer-python $(PEER_PYTHON) $(TURNS)

@@ -17,7 +17,7 @@ from nntrainer_plugins.personalizing.labelled import Labelled
 from nntrainer_plugins.producers.classes import listed
 
 LEARNING_RATE = 0.03
-STEPS = 300  # by default, but in no fewer epochs than these
+STEPS = 200  # by default, but in no fewer epochs than these
 FEWEST_EPOCHS = 5
 
 _SETTINGS = ("batch_size", "threads", "seed", "memory_budget", "swap_dir")
@@ -66,7 +66,7 @@ class Personalize(nn.Command):
         )
         add("--epochs", metavar="N", type=count, help=f"by default, enough for {STEPS} steps")
         add("--learning-rate", metavar="RATE", help=f"of Adam; by default {LEARNING_RATE}")
-        add("--batch-size", metavar="N", type=count, help="by default 32")
+        add("--batch-size", metavar="N", type=count, help="samples for each update; by default 32")
         add("--seed", metavar="N", help="for the split and the shuffling")
         add("--threads", metavar="N", type=count, help="by default, the cores that may be used")
         add("--memory-budget", metavar="SIZE", help="for the arena and the features: 64MiB, or min")
@@ -89,7 +89,9 @@ class Personalize(nn.Command):
             model = _with_more_classes(args, training, settings)
         else:
             backbone = nn.backbone(args.backbone, **_given(args, "output_layer", "input_shape"))
-            features = Features.of(backbone, from_images=os.path.isdir(args.data))
+            features = Features.of(
+                backbone, from_images=os.path.isdir(args.data), threads=args.threads
+            )
             settings |= _scaling(args, features)
             if args.simpleshot:
                 model = few_shot.learn_means(features, training, args.simpleshot, None, settings)
@@ -135,14 +137,18 @@ def _with_head(
 ) -> tuple[nn.Model, nn.History]:
     """The problem is convex, so the head can start from zeros."""
     keys = {"unit": len(samples.names), "weight_initializer": "zeros", "activation": "softmax"}
+    # The head's weights, with Adam's state and the gradient's sum, and the cache.
+    classes, whole = len(samples.names), nn.Settings(**settings)
+    beside_bytes = 4 * (features.width + classes + 1) * (5 * classes + len(samples))
+    at_once = features.samples_at_once(whole, beside_bytes)
     model = features.model(
         [unit_length(), nn.layer("fully_connected", name="head", **keys)],
         loss="cross",
         optimizer=nn.optimizer("adam", learning_rate=args.learning_rate or LEARNING_RATE),
         class_names=samples.names,
-        **settings,
+        **settings | {"batch_size": at_once, "accumulate_steps": whole.batch_size // at_once},
     )
-    steps = math.ceil(len(samples) / model.batch_size)
+    steps = math.ceil(len(samples) / whole.batch_size)
     epochs = args.epochs or max(math.ceil(STEPS / steps), FEWEST_EPOCHS)
     history = model.fit(samples.producer(samples.names), epochs=epochs, callbacks=[_Report()])
     return model, history

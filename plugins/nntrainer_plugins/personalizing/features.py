@@ -10,6 +10,8 @@ import nntrainer_core as nn
 Source: TypeAlias = str | os.PathLike[str] | nn.Layer
 
 _IMAGE_CHANNELS = (1, 3, 4)
+# More samples at once make a backbone no faster, and its memory grows with them.
+_MOST_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,12 @@ class Features:
     layers: Sequence[nn.Layer]
     width: int
     inputs: Sequence[nn.Port]
+    alone: nn.Model  # the backbone, for plans only
 
     @classmethod
-    def of(cls, source: Source, *, from_images: bool) -> Self:
+    def of(cls, source: Source, *, from_images: bool, threads: Any = None) -> Self:
         backbone = source if isinstance(source, nn.Layer) else nn.backbone(source)
-        alone = nn.Model([backbone], batch_size=1, threads=1, fuse=False, planner="unshared")
+        alone = nn.Model([backbone], batch_size=_MOST_AT_ONCE, threads=threads)
         if len(alone.outputs) > 1:
             names = ", ".join(port.name.partition("/")[2] for port in alone.outputs)
             raise nn.Error(f"the backbone has several outputs: {names}", key="output_layer")
@@ -44,7 +47,21 @@ class Features:
             layers += (nn.layer("reduce_mean", name=f"pool{axis}", axis=axis) for axis in axes)
         else:
             width = channel
-        return cls([*layers, nn.layer("flatten", name="features")], width, inputs)
+        return cls([*layers, nn.layer("flatten", name="features")], width, inputs, alone)
+
+    def samples_at_once(self, settings: nn.Settings, beside_bytes: int) -> int:
+        """A divisor of the batch size. It fits a budget as it is, if any does, which spares the
+        plan its search."""
+        budget = settings.memory_budget
+        for size in range(_MOST_AT_ONCE, 1, -1):
+            if settings.batch_size % size:
+                continue
+            if budget is None:
+                return size
+            self.alone.batch_size = size
+            if self.alone.plan().arena_bytes + beside_bytes <= (budget.size_bytes or 0):
+                return size
+        return 1
 
     def model(self, head: Sequence[nn.Layer], **keywords: Any) -> nn.Model:
         return nn.Model([*self.layers, *head], **keywords)

@@ -39,7 +39,8 @@ def simple_shot(
     if center is not None and name != "cl2n":
         raise nn.Error("only the variant CL2N has one", key="center")
     samples.need_two_classes()
-    features = Features.of(backbone, from_images=isinstance(x, str | os.PathLike))
+    from_images = isinstance(x, str | os.PathLike)
+    features = Features.of(backbone, from_images=from_images, threads=settings.get("threads"))
     return learn_means(features, samples, name, center, settings)
 
 
@@ -68,6 +69,9 @@ def learn_means(
     center: ArrayLike | None,
     settings: dict[str, Any],
 ) -> nn.Model:
+    beside_bytes = 4 * features.width * 2 * len(samples.names)
+    at_once = features.samples_at_once(nn.Settings(**settings), beside_bytes)
+    settings = settings | {"batch_size": at_once}
     head = _head(variant, features.width, len(samples.names))
     model = features.model(head, class_names=samples.names, **settings)
     if variant != "cl2n" or center is not None:
