@@ -7,7 +7,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-NAMES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag boot".split()
+NAMES = [
+    "t-shirt",
+    "trouser",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "boot",
+]
 
 
 def write(source: Path, target: Path, part: str, each: int) -> None:

@@ -54,7 +54,7 @@ class Safetensors(nn.Backbone):
             )
         by_name = {str(layer.name): layer.with_properties(trainable=True) for layer in layers}
         inputs = [by_name.pop(n).with_properties(input_shape=own) for n, own in shapes.items()]
-        return [*inputs, *(layer.with_properties(input_shape=()) for layer in by_name.values())]
+        return [*inputs, *by_name.values()]
 
 
 def _wired(description: nn.Description) -> list[nn.Layer]:

@@ -128,6 +128,7 @@ def _check(args: argparse.Namespace) -> None:
             "`nntrainer convert` makes other formats from that."
         )
     nn.check_writable(args.output)
+    _optimizer(args)
     if args.backbone and os.path.realpath(args.backbone) == os.path.realpath(args.output):
         raise nn.Error(f"cannot write {args.output}: it is the backbone")
 
@@ -144,7 +145,7 @@ def _with_head(
     model = features.model(
         [unit_length(), nn.layer("fully_connected", name="head", **keys)],
         loss="cross",
-        optimizer=nn.optimizer("adam", learning_rate=args.learning_rate or LEARNING_RATE),
+        optimizer=_optimizer(args),
         class_names=samples.names,
         **settings | {"batch_size": at_once, "accumulate_steps": whole.batch_size // at_once},
     )
@@ -217,3 +218,7 @@ def _numbers(text: str) -> list[float]:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"found {text!r}, but it needs numbers, as in 0.5,0.5,0.5")
+
+
+def _optimizer(args: argparse.Namespace) -> nn.Optimizer:
+    return nn.optimizer("adam", learning_rate=args.learning_rate or LEARNING_RATE)

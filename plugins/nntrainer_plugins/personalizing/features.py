@@ -36,7 +36,7 @@ class Features:
         if channels_last and from_images:
             inputs = [nn.Port("image", nn.Shape(1, last, *inputs[0].shape.sample[:2]))]
             turning = {"input_shape": inputs[0].shape, "direction": (2, 3, 1)}
-            wired = backbone.with_properties(input_shape=(), input_layers="image")
+            wired = backbone.with_properties(input_layers="image")
             layers = [nn.layer("permute", name="image", **turning), wired]
 
         if channel > 1 and not channels_last and height * width > 1:
