@@ -43,14 +43,28 @@ class Convert(nn.Command):
             default=[],
             help="a property of OUT's format, as in batch_size=8 for .tflite; may be repeated",
         )
+        adapters = parser.add_mutually_exclusive_group()
+        adapters.add_argument(
+            "--merge",
+            action="store_true",
+            help="add low-rank changes to the weights that they adapt",
+        )
+        adapters.add_argument(
+            "--save-adapter", action="store_true", help="write only what trains, as an adapter"
+        )
 
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         nn.check_writable(args.output)
+        if args.option and args.save_adapter:
+            raise nn.Error("an adapter takes no --option")
         parts = ("optimizer", "scheduler", "train_set", "valid_set", "test_set")
         left_out: dict[str, Any] = dict.fromkeys(parts if args.inference else ())
         model = read_model(args, left_out, progress=not (args.skip or args.partial))
         has_weights = bool(model.plan().weights)  # an INI file too is written only if it plans
-        had_them, keeps_them = args.weights or holds_weights(args.model), holds_weights(args.output)
+        had_them, keeps_them = (
+            args.weights or args.adapter or holds_weights(args.model),
+            holds_weights(args.output),
+        )
         if has_weights and keeps_them and not had_them:
             # It is one forgotten flag from putting random weights in the place of trained ones.
             if os.path.exists(args.output):
@@ -63,7 +77,11 @@ class Convert(nn.Command):
                 "Add --weights FILE.",
                 stacklevel=1,
             )
-        model.save(args.output, **dict(args.option))
+        model = model.merged() if args.merge else model
+        if args.save_adapter:
+            model.save_adapter(args.output)
+        else:
+            model.save(args.output, **dict(args.option))
         if args.weights and not keeps_them:
             warnings.warn(f"{args.output} holds no weights, so they were left out", stacklevel=1)
         size_bytes = os.path.getsize(args.output)
