@@ -8,6 +8,7 @@ import nntrainer_core as nn
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="with the folders train and test, each of classes")
 parser.add_argument("--backbone", default="timm/resnet18.a1_in1k")
+parser.add_argument("--learning-rate", type=float, default=0.003)
 parser.add_argument("--threads", type=int)
 args = parser.parse_args()
 
@@ -21,7 +22,7 @@ for title, front in fronts.items():
     model = nn.Model(
         [front, nn.layer("fully_connected", unit=classes, activation="softmax")],
         loss="cross",
-        optimizer=nn.optimizer("adam", learning_rate=0.003),
+        optimizer=nn.optimizer("adam", learning_rate=args.learning_rate),
         batch_size=8,
         threads=args.threads,
     )

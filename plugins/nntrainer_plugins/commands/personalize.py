@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import nntrainer_core as nn
@@ -13,7 +14,7 @@ from nntrainer_plugins.commands.given_data import add_property_argument, given_p
 from nntrainer_plugins.commands.wording import plan_totals
 from nntrainer_plugins.personalizing import few_shot
 from nntrainer_plugins.personalizing.features import Features, unit_length
-from nntrainer_plugins.personalizing.labelled import Labelled
+from nntrainer_plugins.personalizing.labelled import Labelled, is_folder
 from nntrainer_plugins.producers.classes import listed
 
 LEARNING_RATE = 0.03
@@ -42,7 +43,7 @@ class Personalize(nn.Command):
         start.add_argument(
             "--add-to", metavar="MODEL", type=path, help="add the classes to this SimpleShot model"
         )
-        add("--data", metavar="PATH", type=path, required=True, help="a folder of class folders")
+        add("--data", metavar="PATH", type=path, required=True, help="class folders, or a CSV file")
         add_property_argument(parser)
         add("-o", "--output", metavar="FILE", type=path, required=True, help="a .safetensors file")
         add("--output-layer", metavar="NAME", help="take the features from this node")
@@ -76,7 +77,16 @@ class Personalize(nn.Command):
         _check(args)
         settings = _given(args, *_SETTINGS)
         checked = nn.Settings(**settings, validation_split=args.validation_split)
-        samples = Labelled.of(args.data, **given_properties(args))
+
+        @cache
+        def features() -> Features:
+            backbone = nn.backbone(args.backbone, **_given(args, "output_layer", "input_shape"))
+            return Features.of(backbone, from_images=is_folder(args.data), threads=args.threads)
+
+        def reader() -> nn.Model:
+            return nn.Model.load(args.add_to, **settings) if args.add_to else features().alone
+
+        samples = Labelled.of(args.data, None, reader, given_properties(args))
         if not args.add_to:
             samples.need_two_classes()
         training, held = samples.split(checked.validation_split, checked.seed)
@@ -88,15 +98,11 @@ class Personalize(nn.Command):
         if args.add_to:
             model = _with_more_classes(args, training, settings)
         else:
-            backbone = nn.backbone(args.backbone, **_given(args, "output_layer", "input_shape"))
-            features = Features.of(
-                backbone, from_images=os.path.isdir(args.data), threads=args.threads
-            )
-            settings |= _scaling(args, features)
+            settings |= _scaling(args, features())
             if args.simpleshot:
-                model = few_shot.learn_means(features, training, args.simpleshot, None, settings)
+                model = few_shot.learn_means(features(), training, args.simpleshot, None, settings)
             else:
-                model, history = _with_head(args, features, training, settings)
+                model, history = _with_head(args, features(), training, settings)
 
         names = model.class_names or ()
         score = model.evaluate(held.producer(names)) if len(held) else None

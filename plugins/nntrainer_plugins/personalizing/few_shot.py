@@ -1,6 +1,5 @@
 """SimpleShot (Wang, Chao, Weinberger and van der Maaten, 2019): the nearest class mean wins."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike
 
 import nntrainer_core as nn
 from nntrainer_plugins.personalizing.features import Features, Source, unit_length
-from nntrainer_plugins.personalizing.labelled import Labelled
+from nntrainer_plugins.personalizing.labelled import Labelled, is_folder
 
 VARIANTS = ("un", "l2n", "cl2n")
 _CLASSES = "classes"
@@ -27,20 +26,19 @@ def simple_shot(
 ) -> nn.Model:
     """A classifier that has learnt from a few samples of each class, with no gradients.
 
-    `backbone` is a name, a file or an `nn.backbone(...)`. `x` is a folder of class folders, or
-    arrays with a class name for each sample in `labels`. `settings` are those of `nn.Model`.
+    `backbone` is a name, a file or an `nn.backbone(...)`. `x` is a folder of class folders, a CSV
+    file of texts and classes, or arrays with a class name for each sample in `labels`. `settings` are those of `nn.Model`.
 
     The variant UN compares features as they are, L2N at unit length, and CL2N first subtracts
     `center`: by default the mean of these samples' features. It never moves afterwards.
     """
-    samples = Labelled.of(x, labels)
     if (name := str(variant).lower()) not in VARIANTS:
         raise nn.Error(f"found {variant!r:.40}, but it needs UN, L2N or CL2N", key="variant")
     if center is not None and name != "cl2n":
         raise nn.Error("only the variant CL2N has one", key="center")
+    features = Features.of(backbone, from_images=is_folder(x), threads=settings.get("threads"))
+    samples = Labelled.of(x, labels, lambda: features.alone)
     samples.need_two_classes()
-    from_images = isinstance(x, str | os.PathLike)
-    features = Features.of(backbone, from_images=from_images, threads=settings.get("threads"))
     return learn_means(features, samples, name, center, settings)
 
 
@@ -50,7 +48,7 @@ def add_classes(model: nn.Model, x: Any, labels: Any = None) -> nn.Model:
     New names follow the old ones. A sample of a known class joins its mean, and every other class
     stays as it was, bit for bit.
     """
-    samples, description = Labelled.of(x, labels), model.description
+    samples, description = Labelled.of(x, labels, lambda: model), model.description
     names, means = grown(model, samples)
     *front, last = description.layers
     settings = description.settings.given_properties() | {"class_names": names}

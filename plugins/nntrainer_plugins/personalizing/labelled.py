@@ -1,7 +1,7 @@
 """Samples whose classes are known before there is a model for them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.commands.given_data import producer_type
 from nntrainer_plugins.producers.classes import in_order, listed
 from nntrainer_plugins.producers.records import about_file
 
@@ -23,12 +24,28 @@ class Labelled:
     classes: nn.Array
 
     @classmethod
-    def of(cls, x: Any, labels: Any = None, **properties: Any) -> Self:
-        """A folder of class folders, or arrays with a class name for each sample."""
+    def of(
+        cls,
+        x: Any,
+        labels: Any = None,
+        model: Callable[[], nn.Model] | None = None,
+        properties: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """A folder of class folders, a table of texts, or arrays with a class name for each.
+
+        `model` gives one with the tokenizer, and is called only for a table.
+        """
         if isinstance(x, str | os.PathLike):
             if labels is not None:
-                raise nn.Error("a folder gives its own labels, so they must be left out")
-            return cls._of_folder(Path(x), properties)
+                raise nn.Error("a folder or a table gives its own labels, so they must be left out")
+            keys = {**(properties or {}), "path": Path(x)}
+            if not (model and is_table(x)):
+                return cls._of_folder(Path(x), keys)
+            from nntrainer_plugins.personalizing.texts import survey
+
+            source = nn.producer("text", **keys)
+            names, classes = survey(model(), keys)
+            return cls(source, names, np.arange(len(classes)), classes)
         if labels is None or np.ndim(labels) != 1 or not len(labels):
             raise nn.Error("arrays need a list with a class name for each sample", key="labels")
         names, classes = _numbered([str(label) for label in labels])
@@ -39,7 +56,10 @@ class Labelled:
     def _of_folder(cls, folder: Path, properties: dict[str, Any]) -> Self:
         from nntrainer_plugins.producers.image_list import ImageList
 
-        source = nn.producer("images", **properties | {"path": folder})
+        source = nn.producer("images", **properties)
+        if not os.path.isdir(folder):
+            found = "it is a file" if os.path.exists(folder) else "there is no such folder"
+            raise nn.Error(f"{folder}: {found}, but it needs class folders, or a CSV file of texts")
         with about_file(folder, "path"):
             files = ImageList(folder, in_folders=True)
             names, classes = _numbered([files[i].partition("/")[0] for i in range(files.count)])
@@ -78,6 +98,14 @@ class Labelled:
         """For a model with these classes, which may be more than the samples have."""
         number_of = {name: number for number, name in enumerate(class_names)}
         return _Part(self, np.array([number_of[name] for name in self.names])[self.classes])
+
+
+def is_table(data: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(data) and producer_type(Path(data)) == "csv"
+
+
+def is_folder(x: Any) -> bool:
+    return isinstance(x, str | os.PathLike) and os.path.isdir(x)
 
 
 def _numbered(labels: Sequence[str]) -> tuple[tuple[str, ...], nn.Array]:

@@ -1,6 +1,6 @@
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -80,6 +80,9 @@ class Text(TableProducer):
         ctx.remember(notes={_COLUMNS: {"has_header": table.has_header, "names": names}})
         self._tokenizer.warn_of_cuts(self.path)
 
+    def revision(self) -> object:
+        return 0  # the table was copied when it was opened
+
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for rows, ids in self._records.read(indices):
             for i, values in enumerate(self._tokenizer.inputs(ids)):
@@ -134,8 +137,13 @@ class Text(TableProducer):
         self._classes = None
         for i, words in cells.words.items():
             places = {w: cells.place(words.first_rows[c], i) for w, c in words.codes.items()}
-            numbers = class_numbers(self._ctx, words.counts, places)
+            numbers = self._class_numbers(words.counts, places)
             self._classes = np.array([numbers[word] for word in words.codes])
+
+    def _class_numbers(
+        self, counts: Mapping[str, int], places: Mapping[str, str]
+    ) -> dict[str, int]:
+        return class_numbers(self._ctx, counts, places)
 
 
 class _TextTable(Table):

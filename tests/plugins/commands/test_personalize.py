@@ -1,5 +1,6 @@
 """`nntrainer personalize` and SimpleShot, on a small backbone and images of plain colours."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from PIL import Image
 import nntrainer_core as nn
 from nntrainer_plugins.personalizing import add_classes, simple_shot
 from nntrainer_plugins.producers import image_file
+from nntrainer_plugins.producers.tokenizer import tokenizer_note
 from tests.support import script
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
@@ -143,6 +145,22 @@ def test_mistakes_are_refused_before_the_backbone_is_read(run, words, cause):
     assert not Path("m.safetensors").exists()
 
 
+@pytest.mark.parametrize("how", [[], ["--simpleshot"]])
+def test_texts_with_a_backbone_that_has_a_tokenizer(run, how):
+    words = {word: i for i, word in enumerate(["[PAD]", "?", "rain", "snow", "oak", "elm"])}
+    vocabulary = {"type": "WordLevel", "vocab": words, "unk_token": "?"}
+    tokenizer = {"pre_tokenizer": {"type": "Whitespace"}, "model": vocabulary}
+    Path("tokenizer.json").write_text(json.dumps(tokenizer))
+    notes = {"text": tokenizer_note(Path("tokenizer.json"), 0)}
+    embedding = nn.layer("embedding", input_shape=3, in_dim=6, out_dim=8)
+    nn.Model([embedding], data_notes=notes).save("base.safetensors")
+    rows = "rain snow,weather\noak elm,tree\nsnow rain,Weather\nelm oak,tree\n"
+    Path("sayings.csv").write_text("saying,topic\n" + 2 * rows)
+    result = run(*USUAL, "--data", "sayings.csv", *how).json
+    assert (result["classes"], result["held_out"]["accuracy"]) == (["tree", "Weather"], 1)
+    assert "1: tree, score" in run("predict", "m.safetensors", "sayings.csv").out
+
+
 def test_the_backbone_is_not_overwritten(run, base):
     assert "it is the backbone" in run(*USUAL, "-o", "base.safetensors").error
 
@@ -161,9 +179,11 @@ def test_a_checkpoint_with_a_composite_and_a_loss_layer(tmp_path):
     assert np.array_equal(spliced.predict(np.eye(4)), model.predict(np.eye(4)))
 
 
-@pytest.mark.parametrize("example", ["transfer", "simpleshot"])
-def test_the_examples(base, capsys, example):
+@pytest.mark.parametrize("words", [["transfer.py", "--learning-rate", 0.1], ["simpleshot.py"]])
+def test_the_examples(base, capsys, words):
     write_images("test", COLOURS, 3)
-    script(f"examples/{example}.py", ".", "--backbone", "base.safetensors", "--threads", 1)
+    script(
+        f"examples/{words[0]}", *words[1:], ".", "--backbone", "base.safetensors", "--threads", 1
+    )
     (line,) = (each for each in capsys.readouterr().out.splitlines() if "the backbone" in each)
     assert line.endswith("test accuracy 100.0%")
