@@ -27,7 +27,8 @@ def simple_shot(
     """A classifier that has learnt from a few samples of each class, with no gradients.
 
     `backbone` is a name, a file or an `nn.backbone(...)`. `x` is a folder of class folders, a CSV
-    file of texts and classes, or arrays with a class name for each sample in `labels`. `settings` are those of `nn.Model`.
+    file of texts and classes, or arrays with a class name for each sample in `labels`.
+    `settings` are those of `nn.Model`.
 
     The variant UN compares features as they are, L2N at unit length, and CL2N first subtracts
     `center`: by default the mean of these samples' features. It never moves afterwards.

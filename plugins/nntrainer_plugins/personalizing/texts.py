@@ -14,22 +14,21 @@ from nntrainer_plugins.producers.text import Text
 class _Survey(Text):
     """Takes whatever classes there are. Spellings that differ only in case or spaces are one."""
 
-    names: list[str]
-
     def _class_numbers(
         self, counts: Mapping[str, int], places: Mapping[str, str]
     ) -> dict[str, int]:
-        self.names = in_order({folded(name): name for name in in_order(counts)[::-1]}.values())
-        numbers = {folded(name): number for number, name in enumerate(self.names)}
+        self._names = in_order({folded(name): name for name in in_order(counts)[::-1]}.values())
+        numbers = {folded(name): number for number, name in enumerate(self._names)}
         return {label: numbers[folded(label)] for label in counts}
 
-    def classes(self) -> nn.Array:
+    def found(self) -> tuple[tuple[str, ...], nn.Array]:
         assert self._classes is not None
-        return np.concatenate([self._classes[c[:, 0].astype(int)] for _, c in self._labels.scan()])
+        codes = np.concatenate([cells[:, 0] for _, cells in self._labels.scan()])
+        return tuple(self._names), self._classes[codes.astype(np.intp)]
 
 
 def survey(model: nn.Model, properties: dict[str, Any]) -> tuple[tuple[str, ...], nn.Array]:
-    """The class names, and each row's place among them. `model` has the inputs and the tokenizer."""
+    """The class names, and each row's place among them. `model` has the tokenizer."""
     ctx = nn.DataContext(
         inputs=model.inputs,
         labels=[nn.Port("class", nn.Shape(1, 1, 1, 2))],
@@ -42,4 +41,4 @@ def survey(model: nn.Model, properties: dict[str, Any]) -> tuple[tuple[str, ...]
     )
     with closing(_Survey(**properties)) as table:
         table.open(ctx)
-        return tuple(table.names), table.classes()
+        return table.found()
