@@ -48,6 +48,7 @@ class Runtime:
     def __init__(self, description: Description, app: AppContext) -> None:
         self.description = replace(description, first_weights={})
         self.first_weights = description.first_weights
+        self.pretrained = frozenset(self.first_weights)
         self.app = app
         self.clock = Clock(description.settings.seed)
         self.epoch = 0
@@ -57,6 +58,7 @@ class Runtime:
         self.fitting_settings: Settings | None = None  # the last found to fit the model's ports
         self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
         self.holds_half_a_step = False
+        self.restores = 0  # each leaves the programs that were bound before it out of date
         self.watcher: Watcher | None = None
         self._scheduler = choose_scheduler(description, app)
         self._first_iterations: dict[str, int] = {}
@@ -107,6 +109,12 @@ class Runtime:
         if move and plan and self._arena:
             self._move_into(plan, self._arena, release=True)
         self.description, self._plan = description, plan
+
+    def take_plan(self, plan: Plan) -> None:
+        """Another plan of the same description."""
+        if self._arena:
+            self._move_into(plan, self._arena, release=True)
+        self._plan = plan
 
     def resize(self, batch_size: int) -> None:
         with located(place_of(self.description.settings)):
@@ -192,6 +200,7 @@ class Runtime:
             if counts and counts.name.rpartition(":")[0] not in restored:
                 arena.stored(counts)[UPDATES] = progress.iteration - first
         self._programs.clear()
+        self.restores += 1
 
     def clone(self) -> "Runtime":
         settings = self.description.settings.with_properties(save_path=None, save_best_path=None)
@@ -199,7 +208,7 @@ class Runtime:
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
         twin.holds_half_a_step, twin.learnt = self.holds_half_a_step, set(self.learnt)
-        twin.first_weights = self.first_weights
+        twin.first_weights, twin.pretrained = self.first_weights, self.pretrained
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
             # The layers that this arena was planned for may since have been frozen.

@@ -56,7 +56,9 @@ class Snapshot:
     counts of updates. `sections` is empty when the format is reading.
     `users` has, for each weight, the layers that use it: one, unless it is shared. Read and write
     the values through `array_pieces`: a weight that is held as bfloat16, or swapped, may be a
-    stand-in with only an array's shape, dtype and sizes. A format that is `inference_only` gets
+    stand-in with only an array's shape, dtype and sizes. `pretrained` names, in lower case, the
+    weights that a runner has supplied.
+    A format that is `inference_only` gets
     `plan` and `settings` in place of `sections`.
     """
 
@@ -66,6 +68,7 @@ class Snapshot:
     optimizer_state: Mapping[str, Mapping[str, Array]]
     progress: Progress
     users: Mapping[str, Sequence[Layer]] = field(default_factory=dict)
+    pretrained: frozenset[str] = frozenset()
     base: str | None = None  # for an adapter, the hash of the weights that it leaves out
     plan: Plan | None = None
     settings: Settings = field(default_factory=Settings)

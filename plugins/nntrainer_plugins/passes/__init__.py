@@ -32,6 +32,15 @@ def offer_fusions(network: nn.Network) -> list[nn.Fusion]:
     return list(find_fusions(network))
 
 
+@nn.hookimpl(specname="fusions")
+def offer_views(network: nn.Network) -> list[nn.Fusion]:
+    if not _uses(network.graph, ["reordering"]):
+        return []
+    from nntrainer_plugins.passes.interleaved import find_interleaved
+
+    return list(find_interleaved(network))
+
+
 @nn.hookimpl
 def adapter_merge() -> Callable[[nn.Description, nn.Graph], nn.Description]:
     from nntrainer_plugins.passes.lora import merge_low_rank
