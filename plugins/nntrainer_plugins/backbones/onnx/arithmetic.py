@@ -181,7 +181,7 @@ def _cast(op: Op) -> View:
     x, kind = as_view(op.value(0)), cast_type(op).kind
     if kind == "b" and x.kind != "b":
         return _nonzero(op.label, x)
-    if kind in "iu" and x.kind == "f":
+    if kind in "iu" and x.kind == "f" and not op.attributes.get("for_lookup"):
         raise UnsupportedError("of data from floats to whole numbers")
     return replace(x, kind=kind)
 

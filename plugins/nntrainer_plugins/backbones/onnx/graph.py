@@ -125,23 +125,21 @@ def read_graph(path: Path) -> Graph:
         raise nn.Error(f"it has {len(graph.node):,} nodes, but the limit is {MAX_NODES:,}")
     known = {str(tensor.name): _known(tensor, path, values) for tensor, values in stored}
     return Graph(
-        _labelled(_without_index_casts([_op(node, opset, path) for node in graph.node], graph)),
+        _labelled(_marking_index_casts([_op(node, opset, path) for node in graph.node], graph)),
         _with_roles(known, model),
         {str(each.name): _input(each) for each in graph.input if each.name not in known},
         [str(each.name) for each in graph.output],
     )
 
 
-def _without_index_casts(ops: list[Op], graph: onnx.GraphProto) -> list[Op]:
+def _marking_index_casts(ops: list[Op], graph: onnx.GraphProto) -> list[Op]:
     """Layers that look up drop an index's fraction themselves, and ours are exported so."""
     otherwise_read = {str(each.name) for each in graph.output}
     for op in ops:
         otherwise_read.update(op.inputs[: 1 if op.type in ("Gather", "GatherElements") else None])
     return [
-        replace(op, type="Identity")
-        if op.type == "Cast"
-        and op.attributes.get("to") in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
-        and otherwise_read.isdisjoint(op.outputs)
+        replace(op, attributes={**op.attributes, "for_lookup": True})
+        if op.type == "Cast" and otherwise_read.isdisjoint(op.outputs)
         else op
         for op in ops
     ]

@@ -50,6 +50,8 @@ class Traced(NDArrayOperatorsMixin):
         name = ufunc.__name__
         if keywords or method != "__call__":
             raise TypeError(f"np.{name} is exported only as a plain call, not in place")
+        if name == "power" and np.isscalar(args[1]) and args[1] == 2:
+            return self * self  # which delegates take, and do far faster
         if name in UNARY | BINARY | COMPARISONS:
             return elementwise(name, *args)
         return _known(name)(*args)
