@@ -1,6 +1,6 @@
 """The forward half of a schedule."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import cycle
 
 import numpy as np
@@ -142,4 +142,6 @@ def summation(a: Tensor, b: Tensor, total: Tensor) -> Step:
 
 
 def like(tensor: Tensor, name: str, kind: TensorKind) -> Tensor:
-    return replace(tensor, name=name, kind=kind, initializer=None)
+    return Tensor(
+        name, tensor.node, kind, tensor.shape, tensor.dtype, tensor.per_sample, tensor.order
+    )

@@ -55,7 +55,7 @@ class Cuts:
         frozen = sum(not final.has_backward and not final.node.is_loss for final in nodes) > 2
         while self._settings.micro_batch and samples > 1:
             samples = -(-samples // 2)
-            if len(self.uncut) * self._plan.batch_size / samples > _MOST_STEPS:
+            if self.most_steps(Cut(samples)) > _MOST_STEPS:
                 break
             yield [*[Cut(samples, front)] * frozen, Cut(samples)]
 
@@ -65,6 +65,9 @@ class Cuts:
         ladder = list(self.ladder(len(self.uncut)))
         for cuts in (*ladder[1:-1][:1], *ladder[-1:]):
             yield from (cut for cut in cuts if self._mode == "train" or not cut.front)
+
+    def most_steps(self, cut: Cut) -> float:
+        return len(self.uncut) * self._plan.batch_size / cut.samples
 
     def floor_bytes(self, cut: Cut) -> float:
         """Roughly the least room that a cut needs, found without making it.

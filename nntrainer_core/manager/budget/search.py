@@ -29,10 +29,11 @@ _SWAP_LEVELS = 8
 _CROWDED = 0.75
 _PRECISION = 0.01  # of the smallest limit
 
-# Each try on a schedule of more steps takes a good part of a second, so it gets a hurried search.
-_LONG = 1000
+# Limits in steps, past which each try takes a good part of a second.
+_LONG = 1000  # a plain schedule that gets a hurried search
 _HURRIED_WORK = 12_000
-_WORTH_A_CUT = 0.8  # of the lowest peak so far
+_COSTLY = 4000  # a rewritten one that is made only for a clear gain
+_MOST_MISSED = 12_000  # laid out in vain, after which only one walk is followed up
 
 
 @dataclass(order=True)
@@ -79,10 +80,10 @@ class Search:
     def fastest(self, budget_bytes: int, smallest: Plan | None) -> tuple[float, Plan] | None:
         """The plan with the lowest price that fits, and that price. `smallest` is known to fit."""
         self._work, main, holes_bytes = 0, self._main, 0
-        if self.hurried and smallest:
+        if smallest and len((known := smallest.routes[main]).schedule.steps) > _COSTLY:
             if budget_bytes < smallest.arena_bytes * (1 + _PRECISION):
                 return None
-            holes_bytes = smallest.routes[main].height_bytes - smallest.routes[main].peak_bytes
+            holes_bytes = known.height_bytes - known.peak_bytes
         levels = self._levels(budget_bytes)
         for price, level, route in self._fitting(main, levels, budget_bytes, holes_bytes):
             routes = {main: route}
@@ -136,6 +137,7 @@ class Search:
     ) -> Iterator[tuple[float, int, Route]]:
         """Routes that fit, the cheapest first, each with its price and level."""
         queue = self._candidates(mode, levels, budget_bytes - holes_bytes)
+        missed_steps = 0
         for _ in range(_MOST_LAYOUTS):
             if not queue.waiting:
                 return
@@ -152,7 +154,8 @@ class Search:
                 continue
             # The layout has holes, so the evictor must leave room for them.
             step_bytes = route.height_bytes - room_bytes
-            if self.hurried:
+            missed_steps += len(route.schedule.steps)
+            if self.hurried or missed_steps > _MOST_MISSED:
                 queue.waiting.clear()  # the others would have their holes too
             else:
                 step_bytes = min(step_bytes, room_bytes // 16)
@@ -172,7 +175,9 @@ class Search:
             return bool(queue.waiting) and self._work > most_work
 
         def seconds_after_trying(cut: Cut | None) -> float:
-            if is_done() or (self.hurried and cut and cuts.floor_bytes(cut) > room_bytes):
+            if is_done() or (
+                cut and self._is_costly(mode, cut) and cuts.floor_bytes(cut) > room_bytes
+            ):
                 return math.inf
             if not (made := cuts.made(cut)):
                 return math.inf
@@ -198,15 +203,17 @@ class Search:
         """With all swapped that can be."""
         cuts, known = self._cuts[mode], None
         for cut in cuts.extremes():
-            if (
-                self.hurried
-                and known
-                and cut
-                and cuts.floor_bytes(cut) > _WORTH_A_CUT * known.peak_bytes
-            ):
-                continue
+            if known and cut and self._is_costly(mode, cut):
+                # It must promise a fifth of the room, and a twentieth of the arena.
+                arena_bytes = self._resident_bytes(len(self._swappable)) + known.peak_bytes
+                gain_bytes = known.peak_bytes - cuts.floor_bytes(cut)
+                if gain_bytes < max(known.peak_bytes / 5, arena_bytes / 20):
+                    continue
             if route := self._lowest(mode, cut, known.height_bytes if known else None):
                 yield (known := route)
+
+    def _is_costly(self, mode: Mode, cut: Cut) -> bool:
+        return self.hurried or self._cuts[mode].most_steps(cut) > _COSTLY
 
     def _lowest(self, mode: Mode, cut: Cut | None, below_bytes: int | None) -> Route | None:
         """The route with the lowest limit that the evictor meets, if lower than a known one."""
@@ -215,8 +222,8 @@ class Search:
         values = self._values(made, level := len(self._swappable))
         best = self._walk(values, below_bytes or sum(values.sizes))
         low, limit_bytes = values.floor_bytes, values.floor_bytes
-        # In a hurry the precision is that of the whole arena.
-        rest_bytes = self._resident_bytes(level) if self.hurried else 0
+        # In a hurry the precision is a share of the whole arena, and of the room once more.
+        rest_bytes = self._resident_bytes(level) + low if self.hurried else 0
         while best and best.peak_bytes > low + _PRECISION * (low + rest_bytes):
             if walk := self._walk(values, limit_bytes):
                 best = walk
