@@ -11,9 +11,10 @@ import math
 from functools import lru_cache, partial
 
 from nntrainer_core.errors import Error
-from nntrainer_core.kernels._call import NULL, Array, Call, Shape, check_sizes, check_threads
+from nntrainer_core.kernels._call import NULL, Array, Call, Shape
 from nntrainer_core.kernels._convolution import (
     Phase,
+    checked_request,
     conv2d_derivative,
     conv2d_forward,
     conv2d_gradient,
@@ -99,10 +100,8 @@ def grouped_conv2d_scratch_bytes(
             return max(size_bytes, other)
         return size_bytes
     name = "grouped_conv2d_scratch_bytes"
-    if phase not in ("forward", "derivative", "gradient"):
-        raise Error(f"{name}: phase is {phase!r}, but must be forward, derivative or gradient")
-    sizes = check_sizes(name, (*x_shape, filter_count), 5)
-    return _describe(phase, sizes[:4], sizes[4], window, groups, check_threads(name, threads))[2]
+    shape, count, threads = checked_request(name, phase, x_shape, filter_count, threads)
+    return _describe(phase, shape, count, window, groups, threads)[2]
 
 
 def grouped_conv2d_forward(

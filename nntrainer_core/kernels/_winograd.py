@@ -5,11 +5,18 @@ A NaN or an infinity reaches, as NaN or infinity, all that it would there, and p
 same 4x4 tiles. `lean` takes less scratch and more time, and gives the same bits.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from nntrainer_core.errors import Error
-from nntrainer_core.kernels._call import NULL, Array, Call, Shape, check_sizes, check_threads
-from nntrainer_core.kernels._convolution import Phase
+from nntrainer_core.kernels._call import Array, Call, Shape, check_sizes
+from nntrainer_core.kernels._convolution import (
+    Described,
+    Phase,
+    checked_request,
+    run_derivative,
+    run_forward,
+    run_gradient,
+)
 from nntrainer_core.kernels._native import lib
 from nntrainer_core.kernels._window import Window, slide
 
@@ -56,8 +63,7 @@ def winograd_is_faster(x_shape: Shape, filter_count: int, window: Window) -> boo
 @lru_cache(maxsize=512)
 def _describe(
     phase: Phase, x_shape: Shape, filter_count: int, window: Window, threads: int, lean: bool
-) -> tuple[dict[str, object], Shape, Shape, int]:
-    """The kernel's sizes, the shapes of the filters and of the output, and the scratch in bytes."""
+) -> Described:
     name, channels = f"winograd_{phase}", x_shape[3]
     geometry, positions = slide(name, window, x_shape)
     if not _fits(window):
@@ -95,10 +101,8 @@ def winograd_scratch_bytes(
 ) -> int:
     """Enough for one phase on images of `x_shape`, or on any smaller batch of them."""
     name = "winograd_scratch_bytes"
-    if phase not in ("forward", "derivative", "gradient"):
-        raise Error(f"{name}: phase is {phase!r}, but must be forward, derivative or gradient")
-    sizes = check_sizes(name, (*x_shape, filter_count), 5)
-    return _describe(phase, sizes[:4], sizes[4], window, check_threads(name, threads), lean)[3]
+    shape, count, threads = checked_request(name, phase, x_shape, filter_count, threads)
+    return _describe(phase, shape, count, window, threads, lean)[3]
 
 
 def winograd_forward(
@@ -119,23 +123,9 @@ def winograd_forward(
 
     `out` may be `residual`.
     """
-    call = Call("winograd_forward", threads)
-    count = call.shape("filters", filters, 4)[3]
-    sizes, filter_shape, out_shape, scratch_bytes = _describe(
-        "forward", call.shape("x", x, 4), count, window, threads, lean
-    )
-    call.run(
-        "winograd_forward",
-        x=call.reads("x", x),
-        filters=call.reads("filters", filters, filter_shape),
-        bias=NULL if bias is None else call.reads("bias", bias, count),
-        scale=NULL if scale is None else call.reads("scale", scale, count),
-        residual=NULL if residual is None else call.reads("residual", residual, out_shape),
-        out=call.writes("out", out, out_shape, may_be=("residual",)),
-        scratch=call.scratch(scratch, scratch_bytes),
-        relu=bool(relu),
-        **sizes,
-    )
+    call, describe = Call("winograd_forward", threads), partial(_describe, lean=lean)
+    options = scale, residual, relu
+    run_forward(call, describe, x, filters, bias, out, window, scratch, options, ("residual",))
 
 
 def winograd_derivative(
@@ -149,19 +139,8 @@ def winograd_derivative(
     threads: int = 1,
 ) -> None:
     """The derivative by the images."""
-    call = Call("winograd_derivative", threads)
-    count = call.shape("filters", filters, 4)[3]
-    sizes, filter_shape, out_shape, scratch_bytes = _describe(
-        "derivative", call.shape("dx", dx, 4), count, window, threads, lean
-    )
-    call.run(
-        "winograd_derivative",
-        dy=call.reads("dy", dy, out_shape),
-        filters=call.reads("filters", filters, filter_shape),
-        out=call.writes("dx", dx),
-        scratch=call.scratch(scratch, scratch_bytes),
-        **sizes,
-    )
+    call, describe = Call("winograd_derivative", threads), partial(_describe, lean=lean)
+    run_derivative(call, describe, dy, filters, dx, window, scratch)
 
 
 def winograd_gradient(
@@ -176,17 +155,5 @@ def winograd_gradient(
     threads: int = 1,
 ) -> None:
     """The gradients of the filters and the bias, summed over the batch."""
-    call = Call("winograd_gradient", threads)
-    count = call.shape("dfilters", dfilters, 4)[3]
-    sizes, filter_shape, out_shape, scratch_bytes = _describe(
-        "gradient", call.shape("x", x, 4), count, window, threads, lean
-    )
-    call.run(
-        "winograd_gradient",
-        x=call.reads("x", x),
-        dy=call.reads("dy", dy, out_shape),
-        out=call.writes("dfilters", dfilters, filter_shape),
-        dbias=NULL if dbias is None else call.writes("dbias", dbias, count),
-        scratch=call.scratch(scratch, scratch_bytes),
-        **sizes,
-    )
+    call, describe = Call("winograd_gradient", threads), partial(_describe, lean=lean)
+    run_gradient(call, describe, x, dy, dfilters, dbias, window, scratch)
