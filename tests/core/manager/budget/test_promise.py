@@ -52,6 +52,37 @@ def test_every_budget_from_the_smallest_up_is_kept(means):
         assert model.plan().expected_slowdown >= 1
 
 
+def test_the_hurried_search_of_a_long_schedule_keeps_the_same_promises(means, monkeypatch):
+    thorough = chain(4, **means, memory_budget="min").plan().arena_bytes
+    monkeypatch.setattr(search, "_LONG", 0)
+    monkeypatch.setattr(search, "_COSTLY", 0)
+    test_every_budget_from_the_smallest_up_is_kept(means)
+    least = chain(4, **means, memory_budget="min").plan().arena_bytes
+    assert least < 1.05 * thorough
+    assert chain(4, **means, memory_budget=least).plan().arena_bytes == least
+    with pytest.raises(nn.Error, match=rf"\({least} bytes\)"):
+        chain(4, **means, memory_budget=least - 1).plan()
+
+
+@pytest.mark.parametrize("heeds", [False, True])
+def test_a_model_is_planned_again_only_if_a_layer_heeds_lean(heeds):
+    modes = []
+
+    class Counted(nn.Layer):
+        def finalize(self, ctx):
+            modes.append(ctx.training)
+            ctx.set_output(ctx.input_shape)
+            ctx.request_scratch(64 if heeds and ctx.lean else 2**16, "forward")
+
+        def forward(self, ctx):
+            ctx.output = ctx.input
+
+    model = nn.Model([source(4), Counted()], memory_budget="min")
+    modes.clear()
+    assert (model.plan().arena_bytes < 2**16) == heeds
+    assert (len(modes) > 1) == heeds
+
+
 def test_a_refusal_allocates_nothing_and_names_the_smallest_to_the_byte(means, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(mmap, "mmap")
