@@ -16,7 +16,9 @@ $(ENV): pyproject.toml setup.py $(C_SOURCES) $(CONTRIB)
 	$(PY) -m pip install --quiet --no-deps --editable contrib_layers
 	touch $@
 
+# The tests start Python many times, and some environments forbid it to keep its bytecode.
 test: lint
+	$(PY) -m compileall -q nntrainer_core plugins sdk contrib_layers/src
 	$(PY) -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder \
 		--benchmark-disable
 

@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -29,10 +30,14 @@ def name(page):
 def test_a_tutorial_runs_as_written(page, tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     script, ran = "", 0
-    for info, code in re.findall(r"^```(.+)\n((?s:.*?))^```$", page.read_text(), re.MULTILINE):
+    blocks = re.findall(r"^```(.+)\n((?s:.*?))^```$", page.read_text(), re.MULTILINE)
+    blocks = [block for block in blocks if block[0] in ("python", "sh") or 'title="' in block[0]]
+    for (info, code), (following, _) in pairwise([*blocks, ("", "")]):
         if title := re.search(r'title="(.+)"', info):
             (tmp_path / title[1]).write_text(code)
-        elif info in ("python", "sh"):
+        elif info == following == "python":
+            script += code  # the next block's run begins with it
+        else:
             script += code * (info == "python")
             command = [sys.executable, "-c", script] if info == "python" else ["bash", "-ec", code]
             done = subprocess.run(

@@ -55,24 +55,27 @@ def poisoned(poison: int) -> Watcher:
     def watcher(view: nn.StepView, run: Run) -> None:
         step, before = view.step, view.arena.copy()
         written = [tensor for role, tensor in step.writes.items() if role[0] in _RESULTS]
-        view.arena[~_bytes_of(view, [*step.reads.values(), *written])] = poison
+        for gap in _outside(view, [*step.reads.values(), *written]):
+            view.arena[gap] = poison
         run()
-        untouched = ~_bytes_of(view, step.writes.values())
-        view.arena[untouched] = before[untouched]
+        for gap in _outside(view, step.writes.values()):
+            view.arena[gap] = before[gap]
 
     return watcher
 
 
 def writes_guarded(view: nn.StepView, run: Run) -> None:
     """Require that a step changes no byte outside what it writes."""
-    step = view.step
-    writable = _bytes_of(view, step.writes.values())
-    original = view.arena.copy()
+    step, arena = view.step, view.arena
+    guarded = _outside(view, step.writes.values())
+    original = arena.copy()
     # Stray zeros would not show in bytes that are zero already.
-    view.arena[~writable & ~_bytes_of(view, step.reads.values())] = 0xA5
-    before = view.arena.copy()
+    for gap in _outside(view, step.tensors):
+        arena[gap] = 0xA5
+    before = arena.copy()
     run()
-    if len(changed := np.flatnonzero((view.arena != before) & ~writable)):
+    if not all(np.array_equal(arena[gap], before[gap]) for gap in guarded):
+        changed = np.concatenate([g.start + np.flatnonzero(arena[g] != before[g]) for g in guarded])
         spans = {role: _span(view, t) for role, t in {**step.reads, **step.writes}.items()}
         first = int(changed[0])
         kind, key = role = min(
@@ -85,15 +88,17 @@ def writes_guarded(view: nn.StepView, run: Run) -> None:
         elif first < span.start:
             place = f"{span.start - first} bytes before the start of {name}"
         raise Broken(f"{where(view)} changed {len(changed)} bytes, the first {place}")
-    view.arena[~writable] = original[~writable]
+    for gap in guarded:
+        arena[gap] = original[gap]
 
 
 def twice(view: nn.StepView, run: Run) -> None:
     """Run a step, put back what it reads, and run it again, as a recomputation would."""
-    read = _bytes_of(view, view.step.reads.values())
-    before = view.arena[read]
+    read = [_span(view, tensor) for tensor in view.step.reads.values()]
+    before = [view.arena[span].copy() for span in read]
     run()
-    view.arena[read] = before
+    for span, values in zip(read, before, strict=True):
+        view.arena[span] = values
     run()
 
 
@@ -119,8 +124,11 @@ def _span(view: nn.StepView, tensor: nn.Tensor) -> slice:
     return slice(start, start + view.array(tensor).nbytes)
 
 
-def _bytes_of(view: nn.StepView, tensors: Iterable[nn.Tensor]) -> nn.Array:
-    mask = np.zeros(len(view.arena), bool)
-    for tensor in tensors:
-        mask[_span(view, tensor)] = True
-    return mask
+def _outside(view: nn.StepView, tensors: Iterable[nn.Tensor]) -> list[slice]:
+    """The stretches of the arena in which none of them lies, in order."""
+    gaps, end = [], 0
+    for span in sorted((_span(view, tensor) for tensor in tensors), key=lambda each: each.start):
+        if end < span.start:
+            gaps.append(slice(end, span.start))
+        end = max(end, span.stop)
+    return [*gaps, slice(end, len(view.arena))]
