@@ -60,6 +60,7 @@ from nntrainer_core.kernels._feeding import RecordReader, range_test
 from nntrainer_core.kernels._grouped_convolution import (
     add_channel_bias,
     grouped_conv2d_derivative,
+    grouped_conv2d_flops,
     grouped_conv2d_forward,
     grouped_conv2d_gradient,
     grouped_conv2d_scratch_bytes,
@@ -192,6 +193,7 @@ __all__ = [
     "gemm_scratch_bytes",
     "global_max_derivative",
     "grouped_conv2d_derivative",
+    "grouped_conv2d_flops",
     "grouped_conv2d_forward",
     "grouped_conv2d_gradient",
     "grouped_conv2d_scratch_bytes",

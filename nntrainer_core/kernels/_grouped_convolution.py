@@ -81,6 +81,16 @@ def _suits_winograd(images: Array, filters: Array, window: Window) -> bool:
     return winograd_is_faster(call.shape("the input", images, 4), count, window)
 
 
+def grouped_conv2d_flops(
+    x_shape: Shape, filter_count: int, window: Window, groups: int, *, winograd: bool = False
+) -> int:
+    """The arithmetic of one phase, with a multiply-add as two. Winograd's does a quarter."""
+    _, out_shape, _ = _describe("forward", tuple(x_shape), filter_count, window, groups, 1)
+    flops = 2 * math.prod(out_shape) * math.prod(window.size) * (x_shape[3] // groups)
+    faster = winograd and groups == 1 and winograd_is_faster(tuple(x_shape), filter_count, window)
+    return flops // 4 if faster else flops
+
+
 def grouped_conv2d_scratch_bytes(
     phase: Phase,
     x_shape: Shape,

@@ -1,6 +1,5 @@
 """The three convolutions. All of them compute in NHWC, with the same three kernels."""
 
-import math
 from typing import Any, Literal
 
 import nntrainer_core as nn
@@ -17,11 +16,7 @@ from nntrainer_plugins.layers.window import (
 )
 
 _Phase = Literal["forward", "gradient", "derivative"]
-_TRANSPOSED_PHASES: tuple[tuple[_Phase, _Phase], ...] = (
-    ("forward", "derivative"),
-    ("gradient", "gradient"),
-    ("derivative", "forward"),
-)
+_PHASES: tuple[_Phase, ...] = ("forward", "gradient", "derivative")
 
 
 class Convolution(WeightedLayer):
@@ -45,8 +40,11 @@ class Convolution(WeightedLayer):
     def _fit(self, shape: nn.Shape) -> tuple[kernels.Window, nn.Shape]:
         raise NotImplementedError
 
+    def _allows_winograd(self) -> bool:
+        return False
+
     def _request(self, ctx: nn.InitContext, order: tuple[int, ...]) -> nn.Shape:
-        """Everything but the scratch. Returns the output's shape."""
+        """Everything but the kernels' needs. Returns the output's shape."""
         shape = ctx.input_shape
         if shape.channel % self.groups:
             raise nn.Error(
@@ -55,24 +53,12 @@ class Convolution(WeightedLayer):
                 key="groups",
             )
         self._window, output = self._fit(shape)
-        winograd = isinstance(self, PlanarConvolution) and self.winograd
+        winograd = self._allows_winograd()
         self._algorithm: dict[str, Any] = {"winograd": winograd, "lean": ctx.lean}
         ctx.set_output(output := output.replace(channel=self.filters))
         logical = (self.filters, shape.channel // self.groups, *self._window.size)
         self.request_weight(ctx, "filter", logical, order=order, trainable=ctx.trains("filter"))
         self.request_bias(ctx, self.filters, trainable=ctx.trains("bias"))
-        places = shape if isinstance(self, Conv2DTranspose) else output
-        flops = 2 * shape.batch * places.height * places.width * math.prod(logical)
-        images, count = (
-            (output, shape.channel) if isinstance(self, Conv2DTranspose) else (shape, self.filters)
-        )
-        if (
-            winograd
-            and self.groups == 1
-            and kernels.winograd_is_faster(images.physical("nhwc"), count, self._window)
-        ):
-            flops //= 4  # the products that it really does
-        ctx.declare(flops=flops)
         ctx.declare(
             layout="nhwc",
             gradient_reads=["input"] if ctx.trains("filter") else [],
@@ -81,21 +67,23 @@ class Convolution(WeightedLayer):
         )
         return output
 
+    def _request_kernels(
+        self, ctx: nn.InitContext, images: nn.Shape, count: int, phases: tuple[_Phase, ...]
+    ) -> None:
+        """For a convolution of `images` with `count` filters, whose `phases` do the layer's."""
+        convolution = images.physical("nhwc"), count, self._window, self.groups
+        winograd = self._allows_winograd()
+        ctx.declare(flops=kernels.grouped_conv2d_flops(*convolution, winograd=winograd))
+        for own, theirs in zip(_PHASES, phases, strict=True):
+            size_bytes = kernels.grouped_conv2d_scratch_bytes(
+                theirs, *convolution, ctx.threads, **self._algorithm
+            )
+            ctx.request_scratch(size_bytes, own)
+
     def finalize(self, ctx: nn.InitContext) -> None:
         # Stored as (height, width, C, filters), the filters are the GEMM's right-hand matrix.
         self._request(ctx, order=(2, 3, 1, 0))
-        images = ctx.input_shape.physical("nhwc")
-        for phase in ("forward", "gradient", "derivative"):
-            size_bytes = kernels.grouped_conv2d_scratch_bytes(
-                phase,
-                images,
-                self.filters,
-                self._window,
-                self.groups,
-                ctx.threads,
-                **self._algorithm,
-            )
-            ctx.request_scratch(size_bytes, phase)
+        self._request_kernels(ctx, ctx.input_shape, self.filters, _PHASES)
 
     def forward(self, ctx: nn.RunContext) -> None:
         arrays = ctx.input, ctx.weights["filter"], ctx.weights.get("bias"), ctx.output
@@ -155,6 +143,9 @@ class PlanarConvolution(Convolution):
         help="Let a 3x3 window with stride 1 use Winograd's algorithm where that is faster. "
         "Its rounding errors are a few times as large.",
     )
+
+    def _allows_winograd(self) -> bool:
+        return self.winograd
 
 
 class Conv2D(PlanarConvolution):
@@ -216,17 +207,9 @@ class Conv1D(Convolution):
         nn.Example(filters=4, groups=2, kernel_size=2, stride=2, padding=1, input_shape="2:1:6"),
     )
 
-    def request_bias(
-        self, ctx: nn.InitContext, length: int, name: str = "bias", *, trainable: bool = True
-    ) -> None:
-        if self.keep_bias or not self.disable_bias:
-            ctx.request_weight(
-                name,
-                (length,),
-                init=self.bias_initializer,
-                trainable=trainable,
-                decay=self.bias_decay,
-            )
+    @property
+    def has_bias(self) -> bool:
+        return self.keep_bias or not self.disable_bias
 
     def _fit(self, shape: nn.Shape) -> tuple[kernels.Window, nn.Shape]:
         if shape.height != 1:
@@ -264,11 +247,8 @@ class Conv2DTranspose(PlanarConvolution):
     def finalize(self, ctx: nn.InitContext) -> None:
         # It is the derivative of a convolution from its output to its input, so forward and
         # derivative change places, and so do channels and filters.
-        images = self._request(ctx, order=(2, 3, 0, 1)).physical("nhwc")
-        convolution = images, ctx.input_shape.channel, self._window, self.groups, ctx.threads
-        for own, theirs in _TRANSPOSED_PHASES:
-            size = kernels.grouped_conv2d_scratch_bytes(theirs, *convolution, **self._algorithm)
-            ctx.request_scratch(size, own)
+        images = self._request(ctx, order=(2, 3, 0, 1))
+        self._request_kernels(ctx, images, ctx.input_shape.channel, _PHASES[::-1])
 
     def forward(self, ctx: nn.RunContext) -> None:
         arrays = ctx.input, ctx.weights["filter"], ctx.output

@@ -21,6 +21,10 @@ class WeightedLayer(nn.Layer):
     bias_decay: float = nn.prop(default=0.0, at_least=0, help="The same for the bias.")
     disable_bias: bool = nn.prop(default=False, help="Leave out the bias.")
 
+    @property
+    def has_bias(self) -> bool:
+        return not self.disable_bias
+
     def request_weight(
         self,
         ctx: nn.InitContext,
@@ -45,7 +49,7 @@ class WeightedLayer(nn.Layer):
     def request_bias(
         self, ctx: nn.InitContext, length: int, name: str = "bias", *, trainable: bool = True
     ) -> None:
-        if not self.disable_bias:
+        if self.has_bias:
             ctx.request_weight(
                 name,
                 (length,),
