@@ -84,6 +84,10 @@ def _load_pretrained(
     keywords: dict[str, Any],
     skip: Sequence[str],
 ) -> Runtime:
+    # The command line reaches a runner's keys as `--set backbone.KEY=VALUE`.
+    prefixed = {key for key in overrides if key.strip().lower().rpartition(".")[0] == "backbone"}
+    keywords |= {key.strip().lower().rpartition(".")[2]: overrides[key] for key in prefixed}
+    overrides = {key: value for key, value in overrides.items() if key not in prefixed}
     own = app.find(Backbone, runner).declared_properties().keys() & keywords
     keys = {"head": True} | {key: keywords.pop(key) for key in own}
     network = needed_part(read_pretrained(path, app, keys))

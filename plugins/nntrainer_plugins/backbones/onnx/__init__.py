@@ -8,7 +8,6 @@ curves, patterns                      find our layers in what an exporter took a
 lowering                              steps become layers
 """
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -126,25 +125,19 @@ class Onnx(nn.Backbone):
         if dims is not None and len(dims) < 2:  # one number for each sample, or one sample
             return tuple(size if isinstance(size, int) else 1 for size in dims)
         if given:
-            rank = (
-                len(dims) - 1
-                if dims
-                else len(given.sample) - (given.channel == 1) - (given.sample_size == given.width)
-            )
-            if rank > 3 or math.prod(given.sample[-rank:]) != given.sample_size:
-                raise nn.Error(
-                    f"found {given}, but a sample of '{name}' has {rank} axes", key="input_shape"
-                )
+            needed = 3 if given.channel > 1 else 2 if given.height > 1 else 1
+            if not needed <= (rank := len(dims) - 1 if dims else needed) <= 3:
+                cause = f"found {given}, but a sample of '{name}' has {rank} axes"
+                raise nn.Error(cause, key="input_shape")
             return 1, *given.sample[-rank:]
-        lengths = [
-            self.sizes.lengths.get(d, d) if isinstance(d, str) else d
-            for d in (dims or ("", ""))[1:]
-        ]
-        if free := [size for size in lengths if isinstance(size, str)]:
-            by_name = f"sizes = {','.join(f'{size}=N' for size in free)} or " * all(free)
+        declared, named = dims[1:] if dims else [""], self.sizes.lengths
+        lengths = [named.get(size, size) if isinstance(size, str) else size for size in declared]
+        if free := {size: f"{size}=N" for size in lengths if isinstance(size, str)}:
+            by_name = f"sizes = {','.join(free.values())} or " * all(free)
             shape = ":".join(str(size or "?") for size in lengths)
             raise nn.Error(
-                f"the input '{name}' is {shape}, which leaves a size free. Give {by_name}input_shape"
+                f"the input '{name}' is {shape}, which leaves a size free. Give {by_name}"
+                "input_shape, as a key of the backbone (--set backbone.KEY=VALUE)"
             )
         return 1, *map(int, lengths)
 

@@ -69,7 +69,7 @@ def combine(operation: str, name: str, a: Value, b: Value) -> View:
 
 
 def _layer(operation: str, name: str, x: View, y: View) -> View:
-    """What both operands repeat is worked out once. Only the second may be repeated by the layer."""
+    """What both operands repeat is worked out once. The layer repeats only the second."""
     shape, small = x.shape, broadcast(x.collapsed().shape, y.collapsed().shape)
     x, y = x.collapsed().expanded(small), y.collapsed().expanded(small)
     if x != x.collapsed() and y == y.collapsed() and operation != "divide":

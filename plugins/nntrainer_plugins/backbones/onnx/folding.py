@@ -19,7 +19,7 @@ _MOST_REPEATED = 32
 
 
 def erf(x: nn.Array) -> nn.Array:
-    return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
+    return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
 
 
 def _divide(a: nn.Array, b: nn.Array) -> Any:

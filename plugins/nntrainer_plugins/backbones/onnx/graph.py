@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -213,8 +214,7 @@ def _scope(name: str, notes: Mapping[str, str]) -> str:
         return scopes[-1]
     # TorchScript writes the module layer1.0.conv1 as /layer1/layer1.0/conv1/Conv.
     parts = name.split("/")[1:] if name.startswith("/") else []
-    pairs = zip(parts, parts[1:], strict=False)
-    return ".".join(part for part, inner in pairs if not inner.startswith(f"{part}."))
+    return ".".join(part for part, inner in pairwise(parts) if not inner.startswith(f"{part}."))
 
 
 def _labelled(ops: Sequence[Op]) -> list[Op]:

@@ -1,8 +1,8 @@
 """Runs of steps that one of our layers does alone."""
 
 import math
-import os
 from dataclasses import replace
+from itertools import takewhile
 
 from nntrainer_plugins.backbones.onnx.values import Attention, Known, Step, View
 
@@ -99,9 +99,8 @@ def attention(product: Step) -> Step:
 def multi_head_attention(dense: Step) -> Step | None:
     """A fully connected step that reads the joined heads of an attention between projections."""
     (joined,) = dense.inputs
-    heads_last = (
-        joined.step.inputs[0] if _made_by(joined.rows(joined.step.shape[2]), "copy") else joined
-    )
+    is_copy = joined.step.type == "copy" and joined.is_whole
+    heads_last = joined.step.inputs[0] if is_copy else joined
     if not (parts := heads_last.step.attention) or joined.shared or joined.is_scaled:
         return None
     heads, tokens, width = heads_last.step.shape
@@ -124,8 +123,9 @@ def multi_head_attention(dense: Step) -> Step | None:
         "projected_value_dim": width,
         "output_shape": dense.shape[2],
     }
-    paths = [f"{step.name}.".split(".") for step in (dense, parts.query.step)]
-    name = ".".join(os.path.commonprefix(paths)) or "attention"
+    paths = zip(dense.name.split("."), parts.query.step.name.split("."), strict=False)
+    name = ".".join(part for part, _ in takewhile(lambda p: p[0] == p[1], paths))
+    name = name or parts.query.step.name.rpartition(".")[0] or "attention"
     inputs += [parts.mask] if parts.mask else []
     shape = 1, tokens, dense.shape[2]
     return Step("multi_head_attention", name, shape, tuple(inputs), properties, weights)

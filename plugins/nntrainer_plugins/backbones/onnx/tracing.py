@@ -67,7 +67,8 @@ class Trace:
         self._curves = Curves()
         self._refused: list[tuple[str, str]] = []
         self._stranded: list[View] = []  # what the unsupported operations read
-        self._work_left = _FOLDED_VALUES + 8 * sum(k.size for k in graph.initializers.values())
+        stored = (each.size for each in graph.initializers.values() if each.dtype.kind != "O")
+        self._work_left = _FOLDED_VALUES + 32 * sum(stored)
 
     def run(self, ops: Sequence[Op], outputs: Sequence[str]) -> list[View]:
         reading = (op for op in ops if op.type not in (*folding.MEASURES, "IsNaN"))
@@ -129,11 +130,11 @@ class Trace:
         if any(each.dtype.kind == "O" for each in known):
             raise UnsupportedError("with a tensor of an unusual type")
         if folding.can_fold(op):
-            folded = folding.fold(op)
-            self._work_left -= sum(each.size * max(each.cost, 1) for each in folded)
-            if self._work_left < 0:
-                raise nn.Error("the constants that it takes to get here are past the limit")
+            self._charge(known)
+            self._charge(folded := folding.fold(op))
             return folded
+        if op.type not in folding.MEASURES:
+            self._charge(each for each in known if each.learnt is False or each.cost)
         if match := self._curves.follow(op, self._values):
             function, x = match
             alone = not op.scope or op.label == op.scope
@@ -147,6 +148,14 @@ class Trace:
         if self._batch > 1 and any(isinstance(y, View) and y.shape[:1] != (1,) for y in results):
             raise UnsupportedError(f"across a batch that is fixed at {self._batch} (export at 1)")
         return results
+
+    def _charge(self, tensors: Iterable[Known]) -> None:
+        self._work_left -= sum(each.size * max(each.cost, 1) for each in tensors)
+        if self._work_left < 0:
+            raise nn.Error(
+                "the arithmetic on constants is past its limit, which is 2^28 values and 32 for "
+                "each one that the file stores"
+            )
 
     def _for_one_sample(self, op: Op) -> Op:
         if self._batch == 1 or op.type != "Reshape":

@@ -84,6 +84,7 @@ class Step:
 
     def __post_init__(self) -> None:
         own = any(weight.learnt is not False for weight in self.weights.values())
+        own = own or self.type == "layer_normalization"  # its weights may be yet to come
         follows = own or any(view.step.follows_weights for view in self.inputs)
         object.__setattr__(self, "follows_weights", follows)
 

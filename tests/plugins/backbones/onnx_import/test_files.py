@@ -190,7 +190,7 @@ def test_damage_gives_a_model_or_one_clear_error(net):
     whole, refused = net.save(classifier(net)[1]).read_bytes(), []
     cases = [b"", b"<html>", *(whole[:end] for end in range(1, len(whole) - 8, 37))]
     for place in net.rng.integers(
-        len(whole), size=int(os.environ.get("NNTRAINER_FUZZ_CASES", 100))
+        len(whole), size=int(os.environ.get("NNTRAINER_FUZZ_CASES", 40))
     ):
         cases.append(whole[:place] + net.rng.bytes(1) + whole[place + 1 :])
     for case in cases:

@@ -169,7 +169,7 @@ def test_parameters_are_trained_and_constants_are_not(net):
 def test_the_dynamo_exporter_says_what_is_a_parameter(net):
     x = net.Mul(net.input(4), net.weight(1, name="gain"))
     model = net.proto(net.Add(net.Add(x, net.weight(4, name="table")), net.weight(4, name="val_1")))
-    signature = "p_gain: PARAMETER target='gain'\np_t: PARAMETER target='token'\nb_table: BUFFER target='table'"
+    signature = "a: PARAMETER target='gain'\nb: PARAMETER target='token'\nc: BUFFER target='table'"
     model.graph.metadata_props.add(
         key="pkg.torch.export.ExportedProgram.graph_signature", value=signature
     )
