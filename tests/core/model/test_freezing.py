@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nntrainer_core as nn
+from tests.plugins.commands.running import runner
 from tests.support import dense, same_weights, small_classifier, small_data, source
 
 X, Y = small_data(4)
@@ -137,3 +138,27 @@ def test_factors_scale_each_replayed_step_of_a_scheduler(tmp_path):
 def test_a_wrong_pattern_is_one_error(keys, message):
     with pytest.raises(nn.Error, match=message):
         small_classifier(**keys).plan()
+
+
+def test_a_file_and_the_command_line_reach_into_a_backbone(tmp_path, capsys):
+    small_classifier().save(tmp_path / "net.ini")
+    (path := tmp_path / "m.ini").write_text(
+        "[Model]\nloss = mse\ntrain_only = body/head, top  # the last block\n[Optimizer]\n"
+        "[body]\nbackbone = net.ini\ntrainable = false\n[top]\ntype = fully_connected\nunit = 2\n"
+    )
+    top = ("top/weight", "top/bias")
+    assert nn.Model.load(path).weights.trainable == (*(f"body/{name}" for name in HEAD), *top)
+    changes = "model.freeze=body, !*/conv/bias", "model.rate_factors=body: 0.5", "model.lora=*/head"
+    words = [word for change in changes for word in ("--set", change)]
+    assert runner(capsys)("convert", path, tmp_path / "new.ini", *words).status == 0
+    thin = dict.fromkeys(["body/conv/bias", "body/head/loraA", "body/head/loraB"], 0.5)
+    assert nn.Model.load(tmp_path / "new.ini").plan().rate_factors == thin | dict.fromkeys(top, 1)
+
+
+def test_a_bin_file_keeps_the_state_of_a_partly_frozen_layer(tmp_path):
+    first, second = (small_classifier(train_only="*/bias, */gamma", lora="head") for _ in "ab")
+    first.train_step(X, Y)
+    first.save(tmp_path / "m.bin")
+    second.load_weights(tmp_path / "m.bin")
+    first.train_step(X, Y), second.train_step(X, Y)
+    assert same_weights(first, second)
