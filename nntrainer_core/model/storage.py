@@ -68,8 +68,8 @@ class Snapshot:
     optimizer_state: Mapping[str, Mapping[str, Array]]
     progress: Progress
     users: Mapping[str, Sequence[Layer]] = field(default_factory=dict)
-    pretrained: frozenset[str] = frozenset()
     base: str | None = None  # for an adapter, the hash of the weights that it leaves out
+    pretrained: frozenset[str] = frozenset()
     plan: Plan | None = None
     settings: Settings = field(default_factory=Settings)
 

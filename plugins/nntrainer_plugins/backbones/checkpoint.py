@@ -14,12 +14,20 @@ _NOT_NEEDED = ("optimizer", "scheduler", "train_set", "valid_set", "test_set")
 _SETTINGS = ("input_scaling", "data_notes", "class_names")
 
 
+def _example(folder: Path) -> dict[str, Path]:
+    model = nn.Model([nn.layer("fully_connected", input_shape=3, unit=2)])
+    model.save(path := folder / "example.safetensors")
+    return {"source": path}
+
+
 class Safetensors(nn.Backbone):
     """A checkpoint that `save` wrote, with what it has learnt about its inputs.
 
     Without its head, a model that has class names or the loss `cross` ends in front of its last
     layer with weights. Any other ends where it did.
     """
+
+    examples = (nn.Example(setup=_example),)
 
     def read(self, source: Path) -> nn.Pretrained:
         unused: dict[str, Any] = dict.fromkeys(_NOT_NEEDED)

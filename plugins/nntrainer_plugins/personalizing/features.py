@@ -14,14 +14,14 @@ _IMAGE_CHANNELS = (1, 3, 4)
 _MOST_AT_ONCE = 8
 
 
-@dataclass(frozen=True)
+@dataclass
 class Features:
     """The last of the layers is called `features`, and gives 1:1:width."""
 
     layers: Sequence[nn.Layer]
     width: int
     inputs: Sequence[nn.Port]
-    alone: nn.Model  # the backbone, for plans only
+    alone: nn.Model  # the backbone, for plans only, until `model` is called
 
     @classmethod
     def of(cls, source: Source, *, from_images: bool, threads: Any = None) -> Self:
@@ -34,7 +34,7 @@ class Features:
         layers, (first, *_, last) = [backbone], inputs[0].shape.sample
         channels_last = first not in _IMAGE_CHANNELS and last in _IMAGE_CHANNELS
         if channels_last and from_images:
-            inputs = [nn.Port("image", nn.Shape(1, last, *inputs[0].shape.sample[:2]))]
+            inputs = (nn.Port("image", nn.Shape(1, last, *inputs[0].shape.sample[:2])),)
             turning = {"input_shape": inputs[0].shape, "direction": (2, 3, 1)}
             wired = backbone.with_properties(input_layers="image")
             layers = [nn.layer("permute", name="image", **turning), wired]
@@ -64,6 +64,7 @@ class Features:
         return 1
 
     def model(self, head: Sequence[nn.Layer], **keywords: Any) -> nn.Model:
+        vars(self).pop("alone", None)  # a runner may hold its whole file for the weights
         return nn.Model([*self.layers, *head], **keywords)
 
 
