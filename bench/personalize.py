@@ -27,7 +27,7 @@ NAME = "timm/resnet18.a1_in1k"
 OURS = (sys.executable, "-m", "nntrainer_core")
 
 
-def measure(command: Command) -> dict[str, Any]:
+def measure(name: str, command: Command) -> dict[str, Any]:
     """Its JSON, with the time from its start to its exit, and its peak resident memory."""
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     environment["HF_HUB_OFFLINE"] = "1"  # or timm would ask the hub for a newer file
@@ -40,7 +40,10 @@ def measure(command: Command) -> dict[str, Any]:
     if status:
         sys.exit(f"{' '.join(map(str, command))} failed")
     cost = {"seconds": seconds, "cpu": usage.ru_utime + usage.ru_stime}
-    return {**json.loads(output.splitlines()[-1]), **cost, "peak_mib": usage.ru_maxrss / 1024}
+    run = {**json.loads(output.splitlines()[-1]), **cost, "peak_mib": usage.ru_maxrss / 1024}
+    shown = (f"{key} {run[key]:.4g}" for key in (*cost, "peak_mib", "accuracy") if key in run)
+    print(f"{name}: {', '.join(shown)}", file=sys.stderr)
+    return run
 
 
 def write_job(work: Path, epochs: int, threads: int) -> None:
@@ -81,18 +84,17 @@ def compare(args: argparse.Namespace, work: Path) -> list[dict[str, str]]:
         commands[name] = [*personalize, "-o", saved, "--memory-budget", budget]
         scoring[name] = [*OURS, "eval", saved, "--data", work / "test", *common]
     ours = list(commands)
-    write_job(work, measure(commands[ours[0]])["epochs"], args.threads)
-    peers = {"timm": [args.vision_python], "CPU torch": [args.peer_python, "--plain"]}
+    write_job(work, measure(ours[0], commands[ours[0]])["epochs"], args.threads)
+    peers = {"CPU torch": [args.peer_python, "--plain"], "timm": [args.vision_python]}
     for name, (python, *flags) in peers.items():
         peer = [python, HERE / "personalize_peer.py", work / "job.json", work / name, *flags]
         # The first run of all is slowed by a cold cache, so the usual loser has that one.
         layouts = {f"{name}, NCHW": peer, f"{name}, NHWC": [*peer, "--channels-last"]}
-        seconds = {layout: measure(command)["seconds"] for layout, command in layouts.items()}
-        print(*(f"{layout}: {s:.1f} s" for layout, s in seconds.items()), sep="; ", file=sys.stderr)
+        seconds = {layout: measure(layout, command)["seconds"] for layout, command in layouts.items()}
         best = min(seconds, key=seconds.__getitem__)
         commands[best], scoring[best] = layouts[best], [*layouts[best], "--score"]
 
-    rounds = [{name: measure(each) for name, each in commands.items()} for _ in range(args.rounds)]
+    rounds = [{name: measure(name, each) for name, each in commands.items()} for _ in range(args.rounds)]
 
     def middle(name: str, key: str) -> float:
         return float(median(each[name][key] for each in rounds))
@@ -105,7 +107,7 @@ def compare(args: argparse.Namespace, work: Path) -> list[dict[str, str]]:
         {
             "": name,
             "held out": f"{(run.get('held_out') or run)['accuracy']:.1%}",
-            f"{10 * args.test} test images": f"{measure(scoring[name])['accuracy']:.1%}",
+            f"{10 * args.test} test images": f"{measure(name, scoring[name])['accuracy']:.1%}",
             "seconds": f"{middle(name, 'seconds'):.2f}",
             "of the peers'": share(name, "seconds"),
             "CPU seconds": f"{middle(name, 'cpu'):.2f}",
