@@ -195,6 +195,14 @@ def test_weights_that_are_no_arrays(held, path):
     assert_agrees(model, path, random_inputs(model, 2))
 
 
+def test_a_front_whose_features_were_cached_is_still_exported(path):
+    model = small_classifier()
+    for name in "conv", "norm":
+        model.set_trainable(name, False)
+    model.fit(*small_data(8), epochs=2)
+    assert_agrees(model, path, random_inputs(model, 2))
+
+
 def test_lora_is_merged(path):
     model = shaken(nn.Model([dense(5, input_shape=7, lora_rank=2, lora_alpha=3)]))
     assert_agrees(model, path, random_inputs(model, 2))
