@@ -10,13 +10,13 @@ import json
 import os
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import PIL
 from turns import HERE, Command, print_table
 
 from nntrainer_plugins.backbones.hub_files import Snapshot
@@ -57,7 +57,7 @@ def write_job(work: Path, epochs: int, threads: int) -> None:
     job = {
         "name": NAME,
         "folder": str(Snapshot(NAME, "main").folder),
-        "site": sysconfig.get_path("platlib"),
+        "site": str(Path(PIL.__file__).parents[1]),
         "training": listed(training, work / "train"),
         "held_out": listed(held, work / "train"),
         "test": listed(Labelled.of(work / "test"), work / "test"),
@@ -90,11 +90,15 @@ def compare(args: argparse.Namespace, work: Path) -> list[dict[str, str]]:
         peer = [python, HERE / "personalize_peer.py", work / "job.json", work / name, *flags]
         # The first run of all is slowed by a cold cache, so the usual loser has that one.
         layouts = {f"{name}, NCHW": peer, f"{name}, NHWC": [*peer, "--channels-last"]}
-        seconds = {layout: measure(layout, command)["seconds"] for layout, command in layouts.items()}
+        seconds = {
+            layout: measure(layout, command)["seconds"] for layout, command in layouts.items()
+        }
         best = min(seconds, key=seconds.__getitem__)
         commands[best], scoring[best] = layouts[best], [*layouts[best], "--score"]
 
-    rounds = [{name: measure(name, each) for name, each in commands.items()} for _ in range(args.rounds)]
+    rounds = [
+        {name: measure(name, each) for name, each in commands.items()} for _ in range(args.rounds)
+    ]
 
     def middle(name: str, key: str) -> float:
         return float(median(each[name][key] for each in rounds))
