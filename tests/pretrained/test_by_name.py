@@ -108,3 +108,17 @@ def test_minilm_gives_onnx_runtimes_embeddings():
     with pytest.warns(UserWarning, match="1 text lost the end"):
         embeddings = model.predict(texts)
     np.testing.assert_allclose(embeddings, expected, rtol=0, atol=1e-4)
+
+
+def test_a_vocabulary_alone_gives_the_same_embeddings(tmp_path):
+    name, texts = (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        ["Ça va? 東京's [MASK] unbelievably\tso"],
+    )
+    model = nn.Model.load(name, input_shape=24, batch_size=1, threads=1)
+    cached = Path(huggingface_hub.hf_hub_download(name, "vocab.txt")).parent
+    for each in cached.iterdir():
+        if each.name != "tokenizer.json":
+            (tmp_path / each.name).symlink_to(each)
+    twin = nn.Model.load(tmp_path, input_shape=24, batch_size=1, threads=1)
+    np.testing.assert_array_equal(twin.predict(texts), model.predict(texts))

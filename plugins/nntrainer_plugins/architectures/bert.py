@@ -1,19 +1,17 @@
 """transformers' BERT-style encoders. The families differ mostly in what they call their parts."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 import nntrainer_core as nn
-from nntrainer_plugins.architectures import sentence_pooling
+from nntrainer_plugins.architectures import sentence_pooling, vocabulary
 from nntrainer_plugins.architectures.folder import WEIGHTS, setting
 from nntrainer_plugins.architectures.modules import Modules, class_names
 from nntrainer_plugins.producers.tokenizer import tokenizer_note
 
 DEFAULT_TOKENS = 128
 
-_TOKENIZER = "tokenizer.json"
 _ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_new": "tanh_gelu",
@@ -31,7 +29,7 @@ class Bert(nn.Architecture):
     else the mean over the tokens. The head is a sequence classifier's, and gives logits.
     """
 
-    files = (WEIGHTS, _TOKENIZER, *sentence_pooling.FILES)
+    files = (WEIGHTS, *vocabulary.FILES, *sentence_pooling.FILES)
 
     _prefix: ClassVar[str] = "bert."  # of the encoder's tensors, where a task's are beside them
     _blocks: ClassVar[str] = "encoder.layer"
@@ -65,9 +63,9 @@ class Bert(nn.Architecture):
             x = self._feed_forward(net, f"{self._blocks}.{i}", x, activation)
 
         settings: dict[str, Any] = {}
-        if os.path.isfile(folder / _TOKENIZER):
+        if tokenizer := vocabulary.tokenizer_json(folder):
             lower = sentence_pooling.lowers_case(folder)
-            note = tokenizer_note(folder / _TOKENIZER, padding_id, lower_case=lower)
+            note = tokenizer_note(tokenizer, padding_id, lower_case=lower)
             settings["data_notes"] = {"text": note}
         tasks = setting(config, "architectures", list, [])
         if self.head and any(str(task).endswith("ForSequenceClassification") for task in tasks):

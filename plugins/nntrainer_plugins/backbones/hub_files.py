@@ -46,12 +46,17 @@ class Snapshot:
     def fetch(self, files: Sequence[str]) -> None:
         """Those of `files` that the model has."""
         commit = self.folder.name
-        absent = self._root / ".no_exist" / commit
-        unknown = [f for f in files if not any((d / f).exists() for d in (self.folder, absent))]
+        # The client notes what a commit lacks too, but not where a mirror answers a bare 404.
+        absent = self._root / ".nntrainer_absent" / commit
+        known = self.folder, self._root / ".no_exist" / commit, absent
+        unknown = [f for f in files if not any((d / f).exists() for d in known)]
         # Weights come last, so that a download that broke off never looks whole.
         for file in sorted(unknown, key=_holds_weights):
             try:
-                self._download(file, commit)
+                if not self._download(file, commit) and not _holds_weights(file):
+                    with contextlib.suppress(OSError):
+                        (absent / file).parent.mkdir(parents=True, exist_ok=True)
+                        (absent / file).touch()
             except _Unreachable:
                 if any(map(_holds_weights, unknown)):
                     raise
@@ -68,8 +73,7 @@ class Snapshot:
         try:
             # A download would try again for half a minute before it gave up on a dead hub.
             url = huggingface_hub.hf_hub_url(self._name, file, revision=revision)
-            with contextlib.suppress(errors.EntryNotFoundError):
-                huggingface_hub.get_hf_file_metadata(url, timeout=ANSWER_SECONDS)
+            huggingface_hub.get_hf_file_metadata(url, timeout=ANSWER_SECONDS)
             return Path(huggingface_hub.hf_hub_download(self._name, file, revision=revision))
         except errors.RevisionNotFoundError:
             raise nn.Error(f"the hub has no revision '{revision}' of it", key="revision") from None
@@ -77,7 +81,7 @@ class Snapshot:
             raise nn.Error("there is no such folder, and the hub allows no such name") from None
         except Exception as error:  # the client's HTTP library differs among its versions
             status = getattr(getattr(error, "response", None), "status_code", None)
-            if status and isinstance(error, errors.EntryNotFoundError):
+            if status == 404 and (file != CONFIG or isinstance(error, errors.EntryNotFoundError)):
                 return None
             if status in (401, 403, 404):
                 raise nn.Error(

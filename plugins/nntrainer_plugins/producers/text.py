@@ -15,7 +15,7 @@ from nntrainer_plugins.producers.csv_numbers import MARKS, decimal_mark
 from nntrainer_plugins.producers.records import Records, about_file, open_regular
 from nntrainer_plugins.producers.spool import append, open_spool
 from nntrainer_plugins.producers.table_producer import TableProducer, label_shapes
-from nntrainer_plugins.producers.tokenizer import Tokenizer, tokenizer_note
+from nntrainer_plugins.producers.tokenizer import Tokenizer, read_limited, tokenizer_note
 
 _COLUMNS = "text_columns"  # the note on the training set's table
 _HEAD_ROWS = 100
@@ -57,7 +57,7 @@ class Text(TableProducer):
         note = ctx.notes.get("text")
         if note is None and self.tokenizer:
             with about_file(self.tokenizer, "tokenizer"), open_regular(self.tokenizer):
-                note = tokenizer_note(self.tokenizer, self.padding_id)
+                note = tokenizer_note(read_limited(self.tokenizer), self.padding_id)
             ctx.remember(notes={"text": note})
         self._tokenizer = Tokenizer(note, ctx.inputs)
         try:

@@ -17,11 +17,15 @@ _VERSION = 1
 _MASK, _TYPES = "attention_mask", "token_type_ids"
 
 
-def tokenizer_note(path: Path, padding_id: int, *, lower_case: bool = False) -> dict[str, Any]:
-    """The note on a `tokenizer.json`. Packed, it is one short string that needs no quoting."""
+def read_limited(path: Path) -> bytes:
     if (size := path.stat().st_size) > MAX_TOKENIZER_BYTES:
         raise nn.Error(f"{path.name} has {size:,} bytes, but the limit is {MAX_TOKENIZER_BYTES:,}")
-    packed = base64.b64encode(zlib.compress(path.read_bytes())).decode()
+    return path.read_bytes()
+
+
+def tokenizer_note(text: bytes, padding_id: int, *, lower_case: bool = False) -> dict[str, Any]:
+    """The note on a `tokenizer.json`. Packed, it is one short string that needs no quoting."""
+    packed = base64.b64encode(zlib.compress(text)).decode()
     return {
         "version": _VERSION,
         "padding_id": padding_id,

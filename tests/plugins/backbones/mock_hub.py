@@ -33,7 +33,7 @@ class Handler(BaseHTTPRequestHandler):
         if revision not in ("main", COMMIT):
             return self.answer(404, "RevisionNotFound")
         if not (path := ROOT / "served" / file).exists():
-            return self.answer(404, "EntryNotFound")
+            return self.answer(404, "" if file == "vocab.txt" else "EntryNotFound")  # as a mirror
         return self.answer(200, body=path.read_bytes())
 
     do_GET = do_HEAD

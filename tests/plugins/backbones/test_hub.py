@@ -13,7 +13,7 @@ from PIL import Image
 import nntrainer_core as nn
 from nntrainer_core.cli import main
 from nntrainer_plugins.formats.tensor_file import write_tensors
-from tests.plugins.backbones.tiny_folders import TinyBert, TinyResnet, change, write
+from tests.plugins.backbones.tiny_folders import WORDS, TinyBert, TinyResnet, change, write
 
 PIXELS = np.random.default_rng(0).random((3, 3, 40, 40), np.float32)
 TEXTS = ["The sky is red", "", "grass", "the grass is green , the sky"]
@@ -88,6 +88,15 @@ def test_the_first_token_can_be_the_pooling_and_a_task_prefix_is_dropped(tmp_pat
     write(tmp_path, {f"bert.{name}": values for name, values in twin.tensors.items()}, files)
     model = nn.Model.load(tmp_path, output_layer="pooling", **SMALL)
     assert_close(model.predict(["grass"])[0], twin.run([2, 7, 3])[0])
+
+
+def test_a_vocabulary_alone_makes_berts_tokenizer(tmp_path):
+    (twin := TinyBert()).write(tmp_path)
+    for name in ("tokenizer.json", "sentence_bert_config.json"):
+        (tmp_path / name).unlink()
+    (tmp_path / "vocab.txt").write_text("\r\n".join([*WORDS[:-1], "##s", ""]), newline="")
+    found = nn.Model.load(tmp_path, output_layer="pooling", **SMALL).predict(["R\xe9ds,blue"])
+    assert_close(found[0], twin.run([2, 4, 11, 10, 1, 3]).mean(0))
 
 
 @pytest.mark.parametrize("stored", ["F16", "BF16"])
