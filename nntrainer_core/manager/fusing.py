@@ -19,7 +19,7 @@ class Fusion:
     """A layer that stands for `parts`, a chain in which only the next node reads each result.
 
     It reads `inputs`, has the first part's name, and runs where the last part did. It starts with
-    the weights of all the parts, and the last one's outputs, and the first one's tensors, scratch and
+    the weights of all the parts, the last one's outputs, and the first one's tensors, scratch and
     declarations; its `finalize` may add tensors and scratch, and declare again. It is in training
     mode if all the parts are.
     """

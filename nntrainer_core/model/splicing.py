@@ -58,7 +58,12 @@ def splice(layers: Sequence[Layer], settings: Settings, app: AppContext) -> Spli
         with located(place_of(layer)):
             sizes = {"input_shape": layer.input_shape} if layer.input_shape else {}
             keys = sizes | layer.runner_keys | {"trainable": layer.trainable}
-            network = needed_part(read_pretrained(layer.source(app), app, keys))
+            try:
+                network = needed_part(read_pretrained(layer.source(app), app, keys))
+            except Error as error:
+                if error.key in keys and error.place:  # the line to mend is the model's
+                    error.place = place_of(layer)
+                raise
             inner, outputs = _placed(network, layer)
         name = str(layer.name)
         result.layers += inner

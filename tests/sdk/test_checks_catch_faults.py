@@ -6,12 +6,12 @@ import pytest
 import nntrainer_core as nn
 from nntrainer_sdk import check
 from nntrainer_sdk.conformance.suite import KINDS, collect
-from tests.sdk import broken_budget, broken_indices, broken_layers, broken_others
+from tests.sdk import broken_budget, broken_indices, broken_layers, broken_others, broken_runners
 from tests.support import Gain
 
 BROKEN = [
     cls
-    for module in (broken_budget, broken_indices, broken_layers, broken_others)
+    for module in (broken_budget, broken_indices, broken_layers, broken_others, broken_runners)
     for cls in vars(module).values()
     if isinstance(cls, type) and "caught_by" in vars(cls)
 ]
@@ -27,6 +27,10 @@ def test_a_broken_plugin_is_caught(cls):
     result = item.run()
     assert result.status == "failed"
     assert words in result.message
+
+
+def test_a_sound_runner_passes():
+    assert check(broken_runners.Rows).passed
 
 
 def test_every_check_has_a_broken_plugin():

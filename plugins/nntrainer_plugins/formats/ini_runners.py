@@ -64,7 +64,10 @@ def _respelled(section: nn.Section, top: Path, overrides: dict[str, Any]) -> nn.
         raise nn.Error(_ONLY_FOR_INI[key], key=key, place=section.place)
     if "outputlayer" in section.values:
         section = renamed(section, "outputlayer", "output_layer")
-    for old, new in {"outputlayer": "output_layer", **dict.fromkeys(_PATH_KEYS, "backbone")}.items():
+    for old, new in {
+        "outputlayer": "output_layer",
+        **dict.fromkeys(_PATH_KEYS, "backbone"),
+    }.items():
         if f"{section.name}.{old}" in overrides:
             overrides[f"{section.name}.{new}"] = overrides.pop(f"{section.name}.{old}")
     # NNTrainer looks beside the top file. The core goes on to the section's own file.

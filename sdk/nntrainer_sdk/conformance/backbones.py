@@ -28,7 +28,8 @@ _DAMAGES = 12
 class BackboneRig(Rig):
     def __init__(self, case: Case) -> None:
         keys = dict(case.properties)
-        self._with_files, self._source = case, keys.pop("source", None)
+        self._with_files = case  # its folder lasts as long as it does
+        self.files, self._source = case.directory, keys.pop("source", None)
         plain = copy.copy(case.example)
         plain.properties, plain.setup = keys, None
         super().__init__(Case(case.cls, plain, case.app))
@@ -53,9 +54,11 @@ class BackboneRig(Rig):
         network: nn.Pretrained = runner.read(self.source)
         return network
 
-    def model(self, source: Path | None = None, batch_size: int = _SAMPLES, **keys: Any) -> nn.Model:
+    def model(
+        self, source: Path | None = None, batch_size: int = _SAMPLES, **keys: Any
+    ) -> nn.Model:
         # The suffix picks the runner, and it must pick this one.
-        app, source = self.case.app.clone(), source or self.source
+        app, source = self.case.app, source or self.source
         app.register(self.case.cls, "hub" if source.is_dir() else source.suffix[1:], replace=True)
         slot = nn.backbone(source, "net", **self.case.properties | self._keys(keys))
         return nn.Model([slot], batch_size=batch_size, threads=1, app_context=app)
@@ -126,11 +129,12 @@ def output_layer(rig: BackboneRig) -> None:
 @BACKBONE_CHECKS.add("a layer that keeps the source's path, or a Python object as a property")
 def checkpoint(rig: BackboneRig) -> None:
     """A saved model gives the same answers once the source is gone."""
-    folder = rig.case.directory / "moved"
-    if rig.source.is_dir():
-        source = shutil.copytree(rig.source, folder)
+    folder, source = rig.case.directory / "moved", rig.source
+    if source.is_relative_to(rig.files):  # with whatever else the setup wrote
+        source = shutil.copytree(rig.files, folder) / source.relative_to(rig.files)
     else:
-        source = shutil.copytree(rig.source.parent, folder) / rig.source.name
+        folder.mkdir()
+        source = (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / source.name)
     try:
         model = rig.model(source)
         expected = rig.answers(model)

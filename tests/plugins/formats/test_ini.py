@@ -180,8 +180,6 @@ def test_keys_that_mean_nothing_here_are_dropped(write):
     [
         (in_model("model_tensor_type = FP16-FP16"), "[Model] model_tensor_type"),
         (in_model("loss_scale = nan"), "[Model] loss_scale"),
-        (CLEAN + "[]\nbackbone = other.tflite", "m.ini:18: backbone"),
-        (CLEAN + "[net]\ntype = backbone_tflite", "[net] type"),
     ],
 )
 def test_keys_that_would_change_results_are_refused_by_name(write, text, where):

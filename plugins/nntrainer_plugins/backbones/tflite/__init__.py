@@ -129,7 +129,9 @@ def _note_ranges(builder: Builder, file: "File") -> None:
     for layer, tensor in zip(layers, (file.tensors[i] for i in file.inputs), strict=True):
         if tensor.quantized:
             low, high = tensor.bounds
-            note = f"real values from {low:.4g} to {high:.4g}, which the file holds as {tensor.dtype}"
+            note = (
+                f"real values from {low:.4g} to {high:.4g}, which the file holds as {tensor.dtype}"
+            )
             _note(layer, "input_shape", note)
 
 

@@ -250,7 +250,11 @@ def _span(read: _Reader, buffer: Table) -> range:
 
 
 def _tensor(read: _Reader, table: Table, spans: Sequence[range]) -> Tensor:
-    name, shape, span = read.text(table, 3), read.integers(table, 0), spans[read.number(table, 2, "I")]
+    name, shape, span = (
+        read.text(table, 3),
+        read.integers(table, 0),
+        spans[read.number(table, 2, "I")],
+    )
     if read.number(table, 10, "I"):
         raise nn.Error(f"the values of {name[:80]!r} are in another file, but must be in this one")
     quantization = read.table(table, 4)
@@ -272,9 +276,9 @@ def _fault(tensor: Tensor) -> str | None:
     shape, scale = tensor.shape, tensor.scale
     if len(shape) > 16 or min(shape, default=0) < 0 or len(tensor.signature) != len(shape):
         return "an impossible shape"
-    if tensor.dtype is not None and tensor.span:
-        if len(tensor.span) != (needed := math.prod(shape) * tensor.dtype.itemsize):
-            return f"{len(tensor.span):,} bytes, where its shape needs {needed:,}"
+    needed = None if tensor.dtype is None else math.prod(shape) * tensor.dtype.itemsize
+    if tensor.span and needed not in (None, len(tensor.span)):
+        return f"{len(tensor.span):,} bytes, where its shape needs {needed:,}"
     if not tensor.quantized:
         return None
     axis = tensor.quantized_axis if len(shape) > 1 else 0

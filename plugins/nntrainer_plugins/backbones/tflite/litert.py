@@ -27,7 +27,7 @@ _SESSIONS = WeakValueDictionary[object, interpreter.Session]()
 
 def _example(folder: Path) -> dict[str, Any]:
     path = write_example(folder)
-    return {"model_path": path, "output_shapes": "2", **_identity(path.read_bytes())}
+    return {"model_path": path, **_identity(path.read_bytes())}
 
 
 class LiteRt(nn.Layer):
@@ -41,15 +41,17 @@ class LiteRt(nn.Layer):
     """
 
     output_shapes: tuple[nn.Shape, ...] = nn.prop(help="One sample's, for each output.")
-    file_bytes: int = nn.prop(at_least=1, at_most=_MAX_FILE_BYTES, help="The file's size.")
-    sha256: str = nn.prop(help="The file's digest. LiteRT is given no other bytes.")
+    file_bytes: int = nn.prop(
+        default=1, at_least=1, at_most=_MAX_FILE_BYTES, help="The file's size."
+    )
+    sha256: str = nn.prop(default="", help="The file's digest. LiteRT is given no other bytes.")
     outside_bytes: int = nn.prop(default=1, at_least=1, help="About what LiteRT will take.")
     model_path: Path | None = nn.prop(
         default=None, help="Read the file from here, and do not hold it as a weight."
     )
     trainable: bool = nn.prop(default=False, help="It must stay false.")
 
-    examples = (nn.Example(input_shape="3", fixed_inputs=[0], setup=_example),)
+    examples = (nn.Example(input_shape="3", output_shapes="2", fixed_inputs=[0], setup=_example),)
 
     def finalize(self, ctx: nn.InitContext) -> None:
         _require_litert()
@@ -93,7 +95,9 @@ class LiteRt(nn.Layer):
         else:
             data = _unpacked(ctx.states["file"], self.file_bytes)
         if _identity(data)["sha256"] != self.sha256:
-            cause = f"{self.model_path} is" if self.model_path else "its weights are missing, or are"
+            cause = (
+                f"{self.model_path} is" if self.model_path else "its weights are missing, or are"
+            )
             raise nn.Error(f"{cause} not the .tflite file that this layer was made for")
         return data
 
@@ -120,7 +124,8 @@ def add_litert(
         return [name]
     # A model's outputs are the layers that nothing reads, so each needs one of its own.
     return [
-        builder.add("identity", f"output{i}", [f"{name}({i})"]) for i in range(len(found["outputs"]))
+        builder.add("identity", f"output{i}", [f"{name}({i})"])
+        for i in range(len(found["outputs"]))
     ]
 
 

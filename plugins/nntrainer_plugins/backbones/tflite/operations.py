@@ -324,7 +324,9 @@ def _stretch(call: Call, x: Value, axis: int, start: int, stop: int) -> Value:
 def _resize(call: Call, upsample: str) -> Value:
     x, size = call.value(planar=True), call.integers(1)
     call.require(len(size) == 2 and min(size) > 0, f"resizes to {size}")
-    corners, centres = (call.operation.option(i + 2 * (upsample == "bilinear"), "b") for i in (0, 1))
+    corners, centres = (
+        call.operation.option(i + 2 * (upsample == "bilinear"), "b") for i in (0, 1)
+    )
     if corners or (upsample == "bilinear" and not centres):
         raise Unsupported("that does not sample at the pixels' centres")
     if size[0] % x.shape[0] or size[1] % x.shape[1]:

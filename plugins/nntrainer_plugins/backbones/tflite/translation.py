@@ -55,14 +55,16 @@ class Translation:
 
     def _call(self, operation: Operation) -> Call:
         name = self._names[operation.outputs[0]]
-        return Call(operation, name, self._file, self._batch, self.builder, self._forms, self._known)
+        return Call(
+            operation, name, self._file, self._batch, self.builder, self._forms, self._known
+        )
 
     def _translate(self, operation: Operation) -> None:
         call, rule = self._call(operation), RULES.get(operation.code)
-        if operation.code == DEQUANTIZE and call.given(0):
-            if isinstance(stored := self._known.get(operation.inputs[0]), Tensor):
-                self._known[operation.outputs[0]] = stored
-                return
+        stored = self._known.get(operation.inputs[0]) if call.given(0) else None
+        if operation.code == DEQUANTIZE and isinstance(stored, Tensor):
+            self._known[operation.outputs[0]] = stored
+            return
         try:
             if rule is None:
                 raise Unsupported
