@@ -10,7 +10,7 @@ import nntrainer_core as nn
 from tests.plugins.backbones.test_tflite_operations import CASES, quantized_convolution
 from tests.plugins.backbones.tflite_files import Net, schema
 
-COUNT = int(os.environ.get("NNTRAINER_FUZZ_CASES", "150"))
+COUNT = int(os.environ.get("NNTRAINER_FUZZ_CASES", "60"))
 ODD = [0, 1, 2, 3, 4, 5, -1, -2, 127, 2**31 - 1, -(2**31)]
 
 

@@ -62,7 +62,7 @@ def test_the_borders_move_no_values_in_either_direction(path):
         np.testing.assert_allclose(fused.weights[name], values, rtol=1e-6)
     route = fused.plan().routes["train"]
     assert "transpose" not in {step.operation for step in route.schedule.steps}
-    nodes = (route.network.nodes[step.node] for step in route.schedule.steps)
+    nodes = (route.network.nodes[step.node] for step in route.schedule.steps if step.node)
     assert not any(isinstance(node.layer, Permute) for node in nodes)
 
 

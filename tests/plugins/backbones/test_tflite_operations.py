@@ -123,7 +123,9 @@ CASES = {
     "turned": with_integers("TRANSPOSE", (0, 2, 3, 1)),
     "split": swapped_halves,
     "join": lambda n, x: n.op("CONCATENATION", [x, n.conv(x, 4)], (), "Concatenation", axis=3),
-    "slice": lambda n, x: n.op("SLICE", [x, n.integers(0, 1, 0, 2), n.integers(-1, 3, -1, 1)], (3, 5, 1)),
+    "slice": lambda n, x: n.op(
+        "SLICE", [x, n.integers(0, 1, 0, 2), n.integers(-1, 3, -1, 1)], (3, 5, 1)
+    ),
     "strided": with_integers(
         "STRIDED_SLICE",
         (0, 1, 3, 1),
