@@ -64,7 +64,10 @@ def test_the_example_conforms_and_trains_as_its_readme_shows(run, words):
         assert "--callback mine goal=" in Path("mine/README.md").read_text()
         return
     usage = re.search(r"```ini\n(.*?)```", Path("mine/README.md").read_text(), re.DOTALL)[1]
-    assert "= mine\n" in usage
+    if cls.plugin_kind == "backbone":
+        cls.examples[0].setup(Path())["source"].rename("net.mine")
+        usage = usage.replace("net.mine", "net.mine\ntrainable = true")
+    assert re.search(r"= (net\.)?mine\n", usage)
     Path("model.ini").write_text(MODEL + usage)
     history = nn.Model.load("model.ini", app_context=app).fit(epochs=3)
     assert history[-1].loss < history[0].loss

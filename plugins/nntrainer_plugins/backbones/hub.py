@@ -8,6 +8,7 @@ from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_plugins.architectures.folder import CONFIG, read_json
+from nntrainer_plugins.backbones.examples import hub_example
 
 
 class Hub(nn.Backbone):
@@ -18,6 +19,8 @@ class Hub(nn.Backbone):
     """
 
     revision: str = nn.prop(default="main", help="A branch, tag or commit on the hub.")
+
+    examples = (nn.Example(setup=hub_example, input_range=(1, 7), fixed_inputs=[0]),)
 
     def validate(self) -> None:
         if not re.fullmatch(r"\w[\w.\-]*(/\w[\w.\-]*)*", self.revision):

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Self
 
 import nntrainer_core as nn
 from nntrainer_plugins.backbones.building import legal_name
+from nntrainer_plugins.backbones.examples import onnx_example
 from nntrainer_plugins.backbones.onnx.values import Dims, Step, View, natural
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ class Onnx(nn.Backbone):
         default=Sizes({}),
         help="Lengths for the sizes that the file leaves free, as in sequence=128.",
     )
+
+    examples = (nn.Example(setup=onnx_example),)
 
     def read(self, source: Path) -> nn.Pretrained:
         from nntrainer_plugins.backbones.onnx.graph import read_graph

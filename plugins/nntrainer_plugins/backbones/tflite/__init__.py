@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import nntrainer_core as nn
 from nntrainer_plugins.backbones.building import Builder, legal_name, unsupported
-from nntrainer_plugins.backbones.tflite.example import write_example
+from nntrainer_plugins.backbones.examples import tflite_example
 
 if TYPE_CHECKING:
     from nntrainer_plugins.backbones.tflite.file import File
@@ -27,7 +27,7 @@ class Tflite(nn.Backbone):
         "false never does.",
     )
 
-    examples = (nn.Example(setup=lambda folder: {"source": write_example(folder)}),)
+    examples = (nn.Example(setup=tflite_example),)
 
     def read(self, source: Path) -> nn.Pretrained:
         # They need the extra, which a mere listing of the plugins does not.

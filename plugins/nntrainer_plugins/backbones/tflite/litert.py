@@ -15,8 +15,8 @@ import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_plugins.backbones.building import Builder
+from nntrainer_plugins.backbones.examples import tflite_example
 from nntrainer_plugins.backbones.tflite import interpreter
-from nntrainer_plugins.backbones.tflite.example import write_example
 
 TRIAL_SECONDS = 120
 _MAX_FILE_BYTES = 1 << 31
@@ -26,7 +26,7 @@ _SESSIONS = WeakValueDictionary[object, interpreter.Session]()
 
 
 def _example(folder: Path) -> dict[str, Any]:
-    path = write_example(folder)
+    path = tflite_example(folder)["source"]
     return {"model_path": path, **_identity(path.read_bytes())}
 
 
