@@ -134,7 +134,8 @@ def checkpoint(rig: BackboneRig) -> None:
         source = shutil.copytree(rig.files, folder) / source.relative_to(rig.files)
     else:
         folder.mkdir()
-        source = (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / source.name)
+        (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / source.name)
+        source = folder / source.name
     try:
         model = rig.model(source)
         expected = rig.answers(model)

@@ -155,7 +155,7 @@ class File:
         graph = graphs[0]
         spans = [_span(read, buffer) for buffer in read.tables(model, 4)] or [range(0)]
         # The first field is a byte, which the codes outgrew.
-        codes = [
+        codes: list[tuple[int, str]] = [
             (max(read.number(code, 0, "b"), read.number(code, 3, "i")), read.text(code, 1))
             for code in read.tables(model, 1)
         ]

@@ -143,5 +143,7 @@ def _name_of(operation: Operation) -> str:
         raise nn.Error(
             "it has operations that only LiteRT runs: pip install 'nntrainer-core[tflite]'"
         ) from None
-    names = {code: name for name, code in vars(BuiltinOperator).items() if name.isupper()}
+    names: dict[int, str] = {
+        code: name for name, code in vars(BuiltinOperator).items() if name.isupper()
+    }
     return names.get(operation.code, f"operation {operation.code}")
