@@ -1,6 +1,7 @@
 """A whole .tflite file as one frozen layer."""
 
 import hashlib
+import io
 import json
 import subprocess
 import sys
@@ -161,12 +162,18 @@ def _identity(data: bytes) -> dict[str, Any]:
 
 def _packed(data: bytes) -> nn.Array:
     """A float32 holds any whole number of 24 bits exactly."""
-    words = np.zeros((-(-len(data) // 3), 4), np.uint8)
-    words[:, :3] = np.frombuffer(data + bytes(-len(data) % 3), np.uint8).reshape(-1, 3)
-    return words.view("<u4").ravel()
+    values, start = np.empty(-(-len(data) // 3), np.float32), 0
+    for piece in nn.array_pieces(values):
+        triples = data[start : (start := start + 3 * len(piece))].ljust(3 * len(piece), b"\0")
+        piece[:] = np.frombuffer(triples, np.uint8).reshape(-1, 3) @ [1, 1 << 8, 1 << 16]
+    return values
 
 
 def _unpacked(values: nn.Array, size_bytes: int) -> bytes:
-    with np.errstate(invalid="ignore"):
-        words = values.astype("<u4")
-    return words.view(np.uint8).reshape(-1, 4)[:, :3].tobytes()[:size_bytes]
+    """A piece at a time, so that the bytes are the only copy."""
+    data = io.BytesIO()
+    for piece in nn.array_pieces(values):
+        with np.errstate(invalid="ignore"):
+            data.write(piece.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :3].tobytes())
+    data.truncate(size_bytes)
+    return data.getvalue()
