@@ -24,6 +24,7 @@ from nntrainer_core.tensor import Layout, Shape, Tensor, TensorKind, checked_axe
 T = TypeVar("T")
 
 MAX_OUTPUTS = 4096
+_READS = ("input", "output", "weights")
 
 
 class InitContext:
@@ -48,6 +49,7 @@ class InitContext:
         outputs_used: int,
         threads: int,
         lean: bool = False,
+        trains: Mapping[str, bool] | None = None,
     ) -> None:
         self.name = name
         self.input_shapes = tuple(input_shapes)
@@ -55,13 +57,27 @@ class InitContext:
         self.needs_derivative = needs_derivative
         self.outputs_used = outputs_used
         self.threads = threads
-        self.lean = lean
+        self._lean = lean
+        self._trains = trains or {}
         self.contract = Contract()
+
+    @property
+    def lean(self) -> bool:
+        self.contract.heeds_lean = True
+        return self._lean
 
     @property
     def input_shape(self) -> Shape:
         """The shape of the only input. To ask for it is to refuse several."""
         return only_input(self.input_shapes)
+
+    def trains(self, weight: str, *, default: bool = True) -> bool:
+        """Whether a pattern has this weight trained, or `default` if none has a say in it.
+
+        Pass the answer as `trainable`, and a frozen weight's gradient is None while the others are
+        wanted. A layer that does not ask writes that gradient into scratch.
+        """
+        return self._trains.get(weight, default)
 
     def set_output(self, shape: Sequence[int]) -> None:
         """Give the only output's shape. Axes align right, so the batch may be left out."""
@@ -242,7 +258,7 @@ class InitContext:
             raise PluginError(
                 f"gave the shape {tuple(shape)}, but its batch must be the input's, {batch}"
             )
-        return Shape.parse(shape.replace(batch=batch))
+        return shape if shape.batch == batch else Shape.parse(shape.replace(batch=batch))
 
     def _persistent(
         self,
@@ -296,6 +312,6 @@ def _reads(names: Collection[str] | None) -> frozenset[str] | None:
         return None
     reads = frozenset([names] if isinstance(names, str) else names)
     for name in reads:
-        if not re.fullmatch(r"(input|output)\(\d+\)", name):
-            _check_choice("read", name, ("input", "output", "weights"))
+        if name not in _READS and not re.fullmatch(r"(input|output)\(\d+\)", name):
+            _check_choice("read", name, _READS)
     return reads

@@ -102,6 +102,7 @@ def _finalized(
         layout=first.layout if own.declarations.layout == "any" else own.declarations.layout,
         training=ctx.training,
         trained=tuple(key for part in parts for key in part.trained),
+        discarded=tuple(key for part in parts for key in part.discarded),
         needs_input_grads=needs,
         parts=fusion.parts,
     )
