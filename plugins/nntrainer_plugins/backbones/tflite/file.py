@@ -155,21 +155,13 @@ class File:
         graph = graphs[0]
         spans = [_span(read, buffer) for buffer in read.tables(model, 4)] or [range(0)]
         # The first field is a byte, which the codes outgrew.
-        codes: list[tuple[int, str]] = [
+        codes = [
             (max(read.number(code, 0, "b"), read.number(code, 3, "i")), read.text(code, 1))
             for code in read.tables(model, 1)
         ]
         self.tensors = [_tensor(read, each, spans) for each in read.tables(graph, 0)]
         self.inputs, self.outputs = read.integers(graph, 1), read.integers(graph, 2)
-        self.operations = [
-            Operation(
-                *codes[read.number(each, 0, "I")],
-                read.integers(each, 1),
-                read.integers(each, 2),
-                read.words(read.table(each, 4)),
-            )
-            for each in read.tables(graph, 3)
-        ]
+        self.operations = [_operation(read, each, codes) for each in read.tables(graph, 3)]
         self._outputs_at = read.vector(graph, 2, 4).start
         self._operations_at = read.vector(graph, 3, 4).start
         if not (self.inputs and self.outputs):
@@ -247,6 +239,12 @@ def _span(read: _Reader, buffer: Table) -> range:
     if (offset := read.number(buffer, 1, "Q")) > 1:
         return read.checked(offset, read.number(buffer, 2, "Q"))
     return read.vector(buffer, 0, 1)
+
+
+def _operation(read: _Reader, table: Table, codes: Sequence[tuple[int, str]]) -> Operation:
+    code, custom_name = codes[read.number(table, 0, "I")]
+    inputs, outputs = read.integers(table, 1), read.integers(table, 2)
+    return Operation(code, custom_name, inputs, outputs, read.words(read.table(table, 4)))
 
 
 def _tensor(read: _Reader, table: Table, spans: Sequence[range]) -> Tensor:
