@@ -161,15 +161,7 @@ class File:
         ]
         self.tensors = [_tensor(read, each, spans) for each in read.tables(graph, 0)]
         self.inputs, self.outputs = read.integers(graph, 1), read.integers(graph, 2)
-        self.operations = [
-            Operation(
-                *codes[read.number(each, 0, "I")],
-                read.integers(each, 1),
-                read.integers(each, 2),
-                read.words(read.table(each, 4)),
-            )
-            for each in read.tables(graph, 3)
-        ]
+        self.operations = [_operation(read, each, codes) for each in read.tables(graph, 3)]
         self._outputs_at = read.vector(graph, 2, 4).start
         self._operations_at = read.vector(graph, 3, 4).start
         if not (self.inputs and self.outputs):
@@ -249,8 +241,18 @@ def _span(read: _Reader, buffer: Table) -> range:
     return read.vector(buffer, 0, 1)
 
 
+def _operation(read: _Reader, table: Table, codes: Sequence[tuple[int, str]]) -> Operation:
+    code, custom_name = codes[read.number(table, 0, "I")]
+    inputs, outputs = read.integers(table, 1), read.integers(table, 2)
+    return Operation(code, custom_name, inputs, outputs, read.words(read.table(table, 4)))
+
+
 def _tensor(read: _Reader, table: Table, spans: Sequence[range]) -> Tensor:
-    name, shape, span = read.text(table, 3), read.integers(table, 0), spans[read.number(table, 2, "I")]
+    name, shape, span = (
+        read.text(table, 3),
+        read.integers(table, 0),
+        spans[read.number(table, 2, "I")],
+    )
     if read.number(table, 10, "I"):
         raise nn.Error(f"the values of {name[:80]!r} are in another file, but must be in this one")
     quantization = read.table(table, 4)
@@ -272,9 +274,9 @@ def _fault(tensor: Tensor) -> str | None:
     shape, scale = tensor.shape, tensor.scale
     if len(shape) > 16 or min(shape, default=0) < 0 or len(tensor.signature) != len(shape):
         return "an impossible shape"
-    if tensor.dtype is not None and tensor.span:
-        if len(tensor.span) != (needed := math.prod(shape) * tensor.dtype.itemsize):
-            return f"{len(tensor.span):,} bytes, where its shape needs {needed:,}"
+    needed = None if tensor.dtype is None else math.prod(shape) * tensor.dtype.itemsize
+    if tensor.span and needed not in (None, len(tensor.span)):
+        return f"{len(tensor.span):,} bytes, where its shape needs {needed:,}"
     if not tensor.quantized:
         return None
     axis = tensor.quantized_axis if len(shape) > 1 else 0

@@ -1,6 +1,7 @@
 """A whole .tflite file as one frozen layer."""
 
 import hashlib
+import io
 import json
 import subprocess
 import sys
@@ -15,8 +16,8 @@ import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_plugins.backbones.building import Builder
+from nntrainer_plugins.backbones.examples import tflite_example
 from nntrainer_plugins.backbones.tflite import interpreter
-from nntrainer_plugins.backbones.tflite.example import write_example
 
 TRIAL_SECONDS = 120
 _MAX_FILE_BYTES = 1 << 31
@@ -26,8 +27,8 @@ _SESSIONS = WeakValueDictionary[object, interpreter.Session]()
 
 
 def _example(folder: Path) -> dict[str, Any]:
-    path = write_example(folder)
-    return {"model_path": path, "output_shapes": "2", **_identity(path.read_bytes())}
+    path = tflite_example(folder)["source"]
+    return {"model_path": path, **_identity(path.read_bytes())}
 
 
 class LiteRt(nn.Layer):
@@ -41,15 +42,17 @@ class LiteRt(nn.Layer):
     """
 
     output_shapes: tuple[nn.Shape, ...] = nn.prop(help="One sample's, for each output.")
-    file_bytes: int = nn.prop(at_least=1, at_most=_MAX_FILE_BYTES, help="The file's size.")
-    sha256: str = nn.prop(help="The file's digest. LiteRT is given no other bytes.")
+    file_bytes: int = nn.prop(
+        default=1, at_least=1, at_most=_MAX_FILE_BYTES, help="The file's size."
+    )
+    sha256: str = nn.prop(default="", help="The file's digest. LiteRT is given no other bytes.")
     outside_bytes: int = nn.prop(default=1, at_least=1, help="About what LiteRT will take.")
     model_path: Path | None = nn.prop(
         default=None, help="Read the file from here, and do not hold it as a weight."
     )
     trainable: bool = nn.prop(default=False, help="It must stay false.")
 
-    examples = (nn.Example(input_shape="3", fixed_inputs=[0], setup=_example),)
+    examples = (nn.Example(input_shape="3", output_shapes="2", fixed_inputs=[0], setup=_example),)
 
     def finalize(self, ctx: nn.InitContext) -> None:
         _require_litert()
@@ -93,7 +96,9 @@ class LiteRt(nn.Layer):
         else:
             data = _unpacked(ctx.states["file"], self.file_bytes)
         if _identity(data)["sha256"] != self.sha256:
-            cause = f"{self.model_path} is" if self.model_path else "its weights are missing, or are"
+            cause = (
+                f"{self.model_path} is" if self.model_path else "its weights are missing, or are"
+            )
             raise nn.Error(f"{cause} not the .tflite file that this layer was made for")
         return data
 
@@ -120,7 +125,8 @@ def add_litert(
         return [name]
     # A model's outputs are the layers that nothing reads, so each needs one of its own.
     return [
-        builder.add("identity", f"output{i}", [f"{name}({i})"]) for i in range(len(found["outputs"]))
+        builder.add("identity", f"output{i}", [f"{name}({i})"])
+        for i in range(len(found["outputs"]))
     ]
 
 
@@ -156,12 +162,18 @@ def _identity(data: bytes) -> dict[str, Any]:
 
 def _packed(data: bytes) -> nn.Array:
     """A float32 holds any whole number of 24 bits exactly."""
-    words = np.zeros((-(-len(data) // 3), 4), np.uint8)
-    words[:, :3] = np.frombuffer(data + bytes(-len(data) % 3), np.uint8).reshape(-1, 3)
-    return words.view("<u4").ravel()
+    values, start = np.empty(-(-len(data) // 3), np.float32), 0
+    for piece in nn.array_pieces(values):
+        triples = data[start : (start := start + 3 * len(piece))].ljust(3 * len(piece), b"\0")
+        piece[:] = np.frombuffer(triples, np.uint8).reshape(-1, 3) @ [1, 1 << 8, 1 << 16]
+    return values
 
 
 def _unpacked(values: nn.Array, size_bytes: int) -> bytes:
-    with np.errstate(invalid="ignore"):
-        words = values.astype("<u4")
-    return words.view(np.uint8).reshape(-1, 4)[:, :3].tobytes()[:size_bytes]
+    """A piece at a time, so that the bytes are the only copy."""
+    data = io.BytesIO()
+    for piece in nn.array_pieces(values):
+        with np.errstate(invalid="ignore"):
+            data.write(piece.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :3].tobytes())
+    data.truncate(size_bytes)
+    return data.getvalue()
