@@ -39,7 +39,9 @@ def run_tflite(path: Path, inputs: Sequence[nn.Array]) -> list[nn.Array]:
     interpreter = runtime.Interpreter(model_content=path.read_bytes(), num_threads=1)
     interpreter.allocate_tensors()
     for port, x in zip(interpreter.get_input_details(), inputs, strict=True):
-        interpreter.set_tensor(port["index"], np.moveaxis(x, 1, 3).reshape(port["shape"]))
+        moved = np.moveaxis(x, 1, 3)
+        is_turned = tuple(port["shape"]) == x.shape != moved.shape  # the model has it as H:W:C
+        interpreter.set_tensor(port["index"], x if is_turned else moved.reshape(port["shape"]))
     interpreter.invoke()
     outputs = (interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details())
     return [np.moveaxis(y, 3, 1) if y.ndim == 4 else y for y in outputs]

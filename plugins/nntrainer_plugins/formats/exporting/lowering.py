@@ -22,6 +22,7 @@ Order = Sequence[int | None]
 
 NCHW, NHWC = (0, 1, 2, 3), (0, 2, 3, 1)
 
+_FROM_NHWC = (0, 3, 1, 2)
 _ON_IMAGES = {"convolve", "deconvolve", "pool", "upsample"}
 _BATCH = 2**61 - 1  # a prime, so that no product of other lengths is taken for it
 
@@ -233,11 +234,18 @@ class Lowering:
         for step in reversed(steps):
             if step.op in _ON_IMAGES or (step.op in keeping and step.serial in planes):
                 planes.update(map(_serial, step.operands))
+        # Behind an imported TFLite file, the model's own input is already height:width:channel.
+        turned = set[int]()
+        for step in reversed(steps):
+            turns = step.op == "transpose" and step.how["axes"] == _FROM_NHWC
+            if (turns and step.serial in planes) or (step.op in keeping and step.serial in turned):
+                turned.update(map(_serial, step.operands))
         return {
             step.serial
             for step in steps
             if step.ndim == 4
             and (step.shape[1] > 1 or (step.shape[2] > 1 and step.serial in planes))
+            and not (step.op == "input" and step.serial in turned)
         }
 
 

@@ -142,6 +142,15 @@ def test_images_stay_channels_last_from_one_convolution_to_the_next(tmp_path):
     assert [port["shape"].tolist() for port in ports] == [[2, 6, 5, 1], [2, 6, 5, 4]]
 
 
+def test_an_imported_tflite_file_keeps_its_input_in_a_second_export(tmp_path):
+    layers = [nn.layer("conv2d", input_shape="3:5:7", filters=2, kernel_size=2, flatten=True)]
+    nn.Model([*layers, dense(2)]).save(tmp_path / "first.tflite")
+    model, path = nn.Model.load(tmp_path / "first.tflite"), tmp_path / "second.tflite"
+    assert_agrees(model, path, random_inputs(model, 1))
+    assert Interpreter(str(path)).get_input_details()[0]["shape"].tolist() == [1, 5, 7, 3]
+    assert "TRANSPOSE" not in operators(path)
+
+
 def test_several_ports_keep_their_names_and_order_and_shared_weights_are_stored_once(path):
     layers = [
         dense(64, name="left", input_shape=64),
