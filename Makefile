@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 PY := $(VENV)/bin/python
 ENV := $(VENV)/.installed
-C_SOURCES := $(shell find nntrainer_core/kernels sdk/nntrainer_sdk/include -name '*.[ch]')
+C_SOURCES := $(shell find nntrainer_core/kernels sdk/nntrainer_sdk/include capi -name '*.[ch]')
 
 .PHONY: test lint format reference pictures clean
 .DEFAULT_GOAL := test
@@ -39,6 +39,6 @@ pictures: $(ENV)
 
 clean:
 	rm -rf $(VENV) $(VENV)-* build *.egg-info
-	find nntrainer_core -name '*.so' -delete
+	find nntrainer_core capi -name '*.so' -delete
 
 include kernels.mk examples/examples.mk bench/bench.mk

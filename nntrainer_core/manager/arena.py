@@ -18,6 +18,10 @@ from nntrainer_core.manager.weight_files import InFile, Target, WeightFiles, fro
 from nntrainer_core.tensor import Tensor
 
 
+class TooLargeError(Error, MemoryError):
+    """It is a MemoryError too, so that a caller can tell it from bad input."""
+
+
 class Arena:
     """Anonymous pages. They start as zeros, and are resident only once they are touched."""
 
@@ -26,7 +30,7 @@ class Arena:
         machine_bytes, holder = memory_limit()
         needs = f"the model needs {plan.arena_bytes / 2**20:,.0f} MiB at batch {plan.batch_size}"
         if plan.arena_bytes > machine_bytes:
-            raise Error(
+            raise TooLargeError(
                 f"{needs}, but this {holder} has {machine_bytes / 2**20:,.0f} MiB. "
                 "Lower batch_size, freeze layers, or make them smaller."
             )

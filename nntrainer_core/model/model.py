@@ -25,6 +25,7 @@ from nntrainer_core.model.one_batch import predict_one_batch
 from nntrainer_core.model.profiling import Profile, Profiler
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.scoring import Score, evaluation, predictions
+from nntrainer_core.model.storage import Progress
 from nntrainer_core.model.summary import plan_summary, plan_tables
 from nntrainer_core.model.training import History
 from nntrainer_core.model.weights import Weights
@@ -86,8 +87,16 @@ class Model:
 
     @property
     def description(self) -> Description:
-        """The model as it was described, before any pass. Provisional."""
+        """The model as it was described, before any pass. Provisional.
+
+        Setting it keeps the weights, the optimizer's state and the counters.
+        """
         return self._runtime.description
+
+    @description.setter
+    def description(self, description: Description) -> None:
+        with self._runtime.entered():
+            self._runtime.redescribe(description)
 
     @property
     def weights(self) -> Weights:
@@ -289,6 +298,11 @@ class Model:
                 for layer in self.description.layers
             )
             self._runtime.change(replace(self.description, layers=layers))
+
+    def reset_progress(self) -> None:
+        """Start the counters and the optimizer's state afresh, and keep the weights."""
+        with self._runtime.entered():
+            self._runtime.restore(Progress())
 
     def clone(self) -> Self:
         """An independent model with the same weights, optimizer state and counters.

@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 # A full and a last batch in each of three modes, and a few more.
 _MAX_PROGRAMS = 8
+# Keys of [Model] that only the training loop reads.
+_UNPLANNED_KEYS = {"epochs", "continue_train", "save_path", "save_best_path", "save_steps"}
 
 
 class _Entry:
@@ -106,6 +108,18 @@ class Runtime:
         if move and plan and self._arena:
             self._move_into(plan, self._arena, release=True)
         self.description, self._plan = description, plan
+
+    def redescribe(self, description: Description) -> None:
+        """Like `change`, for a description from outside, in which anything may differ."""
+        scheduler, old = choose_scheduler(description, self.app), self.description
+        planned = old.settings.declared_properties().keys() - _UNPLANNED_KEYS
+        if replace(description, settings=old.settings, scheduler=old.scheduler) != old or any(
+            getattr(description.settings, key) != getattr(old.settings, key) for key in planned
+        ):
+            self._plan = self._plan if self._arena else None
+            self.change(description, move=True)
+        self.description, self._scheduler = description, scheduler
+        self.clock.seed = description.settings.seed
 
     def resize(self, batch_size: int) -> None:
         with located(place_of(self.description.settings)):

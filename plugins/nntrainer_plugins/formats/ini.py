@@ -73,6 +73,12 @@ class Ini(nn.Format):
             for section in translate(respelled, dialect, self.overrides)
         ]
 
+    def as_read(self, section: nn.Section) -> nn.Section:
+        """One section in today's dialect, apart from any file: the C API's property strings."""
+        if section.name == "model":
+            section = with_swap_as_read(section, self.app)
+        return without_foreign_keys(with_bias_as_read(respell(section, self.app)), self.app)
+
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
         text = ini_syntax.render(
             without_unused_own_keys(s, self.app)
