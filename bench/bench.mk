@@ -40,6 +40,10 @@ bench-prediction: $(RUN_ENV)
 bench-startup: $(RUN_ENV) $(PEER_ENV)
 	$(PY) bench/startup.py --peer-python $(PEER_PYTHON) --threads $(THREADS)
 
+.PHONY: bench-c-api
+bench-c-api: $(RUN_ENV)
+	$(PY) bench/c_api.py $(TURNS)
+
 # The comparisons with PyTorch run in the project's environment, and borrow only torch from there.
 .PHONY: test-peer
 test-peer: $(ENV) $(PEER_ENV)

@@ -19,6 +19,7 @@ PAGES += [ROOT / "examples" / "README.md"]
 TUTORIALS = [ROOT / "docs" / "python.md", *sorted((ROOT / "docs" / "plugins").glob("*.md"))]
 TUTORIALS += [ROOT / "docs" / "profiling.md", ROOT / "docs" / "updates.md"]
 TUTORIALS += [ROOT / "docs" / "training.md"]
+TUTORIALS += [ROOT / "docs" / "c-api.md"]
 
 
 def name(page):

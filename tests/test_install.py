@@ -129,6 +129,16 @@ def test_the_git_url_installs_a_product_that_trains(clean):
     assert [each["error"] for each in clean.nntrainer("plugins")["plugins"] if each["error"]] == []
 
 
+def test_a_c_program_finds_the_environment_that_it_was_compiled_in(clean):
+    (clean.work / "c.ini").write_text(MODEL)
+    flags = clean.nntrainer("config")
+    assert len(flags["cflags"]) == 1  # the library's own place is enough
+    command = ["cc", ROOT / "examples/c/from_ini.c", *flags["cflags"], *flags["libs"], "-o", "c"]
+    subprocess.run(command, cwd=clean.work, check=True)
+    subprocess.run(["./c", "c.ini", "c.bin"], cwd=clean.work, env={}, check=True)
+    assert clean.nntrainer("eval", "c.ini", "--weights", "c.bin", "--on", "train")["samples"] == 32
+
+
 def test_contrib_works_from_a_wheel_and_is_asked_for_once_it_is_gone(clean, sources):
     clean.run("pip", "wheel", "--no-deps", "--wheel-dir", "wheels", sources[1])
     clean.install(*(clean.work / "wheels").glob("*.whl"))

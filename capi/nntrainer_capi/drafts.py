@@ -1,5 +1,6 @@
 """Plugins that C describes a few properties at a time."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -72,3 +73,23 @@ class Draft(Generic[P]):
             plugin = self.cls(**self.values)
         nn.set_place(plugin, place)
         return plugin
+
+
+class BackboneDraft(Draft[nn.Layer]):
+    """A pretrained network. Keys that a layer lacks are its runner's, which checks them later."""
+
+    def with_texts(self, given: Mapping[str, Any]) -> Self:
+        declared = self.cls.declared_properties()
+        own = values_for(declared, self.section, {k: v for k, v in given.items() if k in declared})
+        values = {**self.values, **given, **own}
+        for key in given.keys() & {"model_path", "modelfile"}:
+            source = values.pop(key)  # a file, or else a name on the hub
+            values["backbone"] = os.path.abspath(source) if os.path.exists(source) else source
+        return replace(self, values=values)
+
+    def built(self, name: str) -> nn.Layer:
+        keys = dict(self.values)
+        with nn.located(nn.Place(name)):
+            if "backbone" not in keys:
+                raise nn.Error("no value was given, and it needs a file", key="model_path")
+            return nn.backbone(keys.pop("backbone"), **keys)

@@ -8,7 +8,7 @@ from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_capi._native import lib
-from nntrainer_capi.drafts import Draft, values_for
+from nntrainer_capi.drafts import BackboneDraft, Draft, values_for
 from nntrainer_capi.failures import Failed, Unsupported, c_text
 from nntrainer_capi.files import load_weights
 from nntrainer_capi.generator import GeneratorError
@@ -34,6 +34,7 @@ class Model(Handled):
         self.weights_to_load: Path | None = None  # during compile
         self.is_compiled = False
         self._core: nn.Model | None = None  # before compile, what a file gave
+        self._read: nn.Description | None = None
         self._names: dict[str, Layer] = {}
         self._counters: dict[str, count[int]] = {}
         self._data_set: DataSet | None = None
@@ -104,27 +105,24 @@ class Model(Handled):
                 draft = Draft.of(described.scheduler, "learningratescheduler")
                 optimizer.set_scheduler(Scheduler(draft))
         self._slots |= {k: Slot(Draft.of(each, k)) for k, each in described.data_sets.items()}
-        self._core = loaded
+        self._core, self._read = loaded, described
 
     def compile(self, given: Mapping[str, Any]) -> None:
         if self.is_compiled:
             raise Unsupported("the model is already compiled")
-        texts, before = dict(given), self._core.description if self._core else None
-        loss = _loss(texts, before.loss if before else None)
-        settings = before.settings if before else nn.Settings(batch_size=1)
+        texts, read = dict(given), self._read
+        loss = _loss(texts, read.loss if read else None)
+        settings = read.settings if read else nn.Settings(batch_size=1)
         settings = settings.with_properties(**_setting_values(texts))
         parts = self._built_parts()
         data_sets = parts.pop("data_sets")
         core = nn.Model(loss=loss, **parts, **data_sets, **settings.given_properties())
-        if self._core and before:
+        if self._core:
+            if any(isinstance(layer.draft, BackboneDraft) for layer in self.layers):
+                raise nn.Error("a model that comes from a file needs its backbones in that file")
             self._core.description = replace(core.description, settings=settings)
             core = self._core
-        try:
-            self._allocate(core)
-        except BaseException:
-            if before:
-                core.description = before
-            raise
+        self._allocate(core)
         self._core, self._described, self.is_compiled = core, self._drafts(), True
 
     def changed(self) -> None:
@@ -205,14 +203,20 @@ class Model(Handled):
     def _built_layers(self) -> tuple[nn.Layer, ...]:
         if not self.is_compiled:
             return tuple(layer.draft.built(layer.name) for layer in self.layers)
-        pairs = zip(self.layers, self._described["layers"], strict=True)
-        switched = {a.name: a.draft.get("trainable") for a, old in pairs if a.draft is not old}
-        return tuple(
-            layer.with_properties(trainable=switched[layer.name])
-            if layer.name in switched and switched[layer.name] is not None
-            else layer
-            for layer in self.compiled().description.layers
-        )
+        layers = self.compiled().description.layers
+        for part, old in zip(self.layers, self._described["layers"], strict=True):
+            if part.draft is not old and "trainable" in part.draft.values:
+                own = self._names_inside(part)
+                switch = {"trainable": part.draft.values["trainable"]}
+                layers = tuple(e.with_properties(**switch) if e.name in own else e for e in layers)
+        return layers
+
+    def _names_inside(self, part: Layer) -> set[str]:
+        """A backbone has become layers of its own."""
+        if not isinstance(part.draft, BackboneDraft):
+            return {part.name}
+        names = (str(layer.name) for layer in self.compiled().description.layers)
+        return {n for n in names if n.startswith(f"{part.name}/") and n not in self._names}
 
     def _refuse_if_compiled(self, what: str) -> None:
         if self.is_compiled:

@@ -57,7 +57,9 @@ class Scheduler(Part[nn.Scheduler]):
 class Optimizer(Part[nn.Optimizer]):
     kind = "optimizer"
 
-    scheduler: Scheduler | None = None
+    def __init__(self, draft: Draft[nn.Optimizer]) -> None:
+        super().__init__(draft)
+        self.scheduler: Scheduler | None = None
 
     def owned(self) -> list[Handled]:
         return [self.scheduler] if self.scheduler else []

@@ -45,7 +45,7 @@ class Data(Handled):
 
     def __init__(self, arrays: Iterable[nn.Array]) -> None:
         super().__init__()
-        self.arrays = [np.require(array, requirements="CW") for array in arrays]
+        self.arrays = [np.require(array, requirements=["C", "W"]) for array in arrays]
 
 
 def at(items: Sequence[T], index: int) -> T:

@@ -102,6 +102,7 @@ def test_a_run_goes_on_after_a_failed_generator_and_skips_nothing():
     assert same(model, twin)
 
 
+@pytest.mark.filterwarnings("ignore:.*the scheduler sets the rate")
 def test_rates_freezing_and_memory_change_between_runs():
     model = in_c(optimizer=(sgd := part("optimizer", "sgd", "learning_rate=0.5")))
     (samples := Samples([X], [Y])).feed(model)
@@ -128,15 +129,15 @@ def test_rates_freezing_and_memory_change_between_runs():
 
 def test_files_and_plugins_feed_it_and_a_missing_slot_stays(tmp_path, capfd):
     np.hstack([X, Y]).tofile(path := tmp_path / "My [data] | 1.dat")
-    np.save(tmp_path / "x.npy", X)
-    np.save(tmp_path / "y.npy", Y)
+    np.save(tmp_path / "path.npy", X)
+    np.save(tmp_path / "labels.npy", Y)
     model, first = in_c(), result("dataset_create_with_file", ..., path, path, ffi.NULL)
     call("model_set_dataset", model, first)
     second = result("dataset_create", ...)
     call("dataset_add_by_name", second, TRAIN, "npy")
     call("model_set_dataset", model, second)
     call("dataset_destroy", first)
-    for key in "x", "y":
+    for key in "path", "labels":
         call("dataset_set_property_for_mode", second, TRAIN, f"{key}={tmp_path / key}.npy")
     call("model_run", model, "verbose=false")
     assert capfd.readouterr().out == ""
@@ -242,13 +243,44 @@ def test_weights_of_composites_and_of_layers_that_share():
     assert not any("own" in name for name in weights(model, "block"))
 
 
+class Front(nn.Backbone):
+    width: int
+
+    def read(self, path):
+        layers = [source(3, name="x"), dense(self.width, name="fc", input_layers="x")]
+        return nn.Pretrained(layers=layers, weights={"fc/weight": lambda: X[:3, : self.width]})
+
+
+@pytest.mark.parametrize("by_calls", [True, False])
+def test_a_backbone_brings_its_weights_and_can_be_unfrozen(tmp_path, monkeypatch, by_calls):
+    monkeypatch.setattr(nn.AppContext, "_default", nn.AppContext.default().clone())
+    nn.AppContext.default().register(Front, "front")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "net.front").touch()
+    (tmp_path / "a.ini").write_text("[Model]\n[net]\nbackbone = net.front\nwidth = 2\n")
+    if by_calls:
+        model = model_of(("backbone", "name=net", "model_path=net.front", "width=2"))
+    else:
+        model = result("model_construct_with_conf", "a.ini", ...)
+    name = "net" if by_calls else "net/fc"
+    call("model_add_layer", model, part("layer", "fully_connected", "unit=2"))
+    call("model_set_optimizer", model, part("optimizer", "sgd"))
+    call("model_compile", model, "loss=mse", "threads=1")
+    (_ := Samples([X], [Y])).feed(model)
+    for unchanged in True, False:
+        call("model_run", model)
+        found = next(iter(weights(model, name).values()))
+        assert np.array_equal(found[0, 0], X[:3, :2]) == unchanged
+        call("layer_set_property", result("model_get_layer", model, name, ...), "trainable=true")
+
+
 def test_each_enumerator_creates_its_type():
     refused = set()
     for kind in "layer", "optimizer", "lr_scheduler":
         for number, name in ffi.typeof(f"ml_train_{kind}_type_e").elements.items():
             if status(f"{kind}_create", ffi.new("void **"), number):
                 refused.add(name.partition("_TYPE_")[2])
-    assert refused - {"BACKBONE_NNSTREAMER"} == {"TENSOR", "UNKNOWN"}
+    assert refused == {"TENSOR", "UNKNOWN"}
     model = model_of()
     for number in lib.ML_TRAIN_LAYER_TYPE_COSINE, 501, lib.ML_TRAIN_LAYER_EXPERIMENTAL + 2:
         call("model_add_layer", model, result("layer_create", ..., number))

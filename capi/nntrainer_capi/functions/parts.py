@@ -5,7 +5,7 @@ from pathlib import Path
 import nntrainer_core as nn
 from nntrainer_capi._native import ffi, lib
 from nntrainer_capi.calling import Out, Properties, enum_name, exported, text
-from nntrainer_capi.drafts import Draft
+from nntrainer_capi.drafts import BackboneDraft, Draft
 from nntrainer_capi.handles import Pointer, held
 from nntrainer_capi.model import Model
 from nntrainer_capi.parts import DataSet, Layer, Optimizer, Scheduler, Slot
@@ -29,6 +29,7 @@ _EXPERIMENTAL_TYPES = dict(
         ["time_dist", "backbone_tflite", "constant_derivative"], lib.ML_TRAIN_LAYER_EXPERIMENTAL
     )
 )
+_BACKBONE_TYPES = ("backbone", "backbone_tflite", "backbone_nnstreamer")
 _MODES = ("train_set", "valid_set", "test_set")
 
 
@@ -163,6 +164,8 @@ def ml_train_dataset_destroy(dataset: DataSet) -> None:
 
 
 def _layer(type_name: str) -> Layer:
+    if (name := type_name.strip().lower()) in _BACKBONE_TYPES:
+        return Layer(BackboneDraft(nn.Layer, name, "layer"))
     return Layer(Draft.named(nn.Layer, type_name, "layer"))
 
 

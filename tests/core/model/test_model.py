@@ -1,6 +1,7 @@
 import copy
 import gc
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -240,3 +241,21 @@ def test_one_batch_in_an_array_is_predicted_as_it_is_from_a_producer(shape):
     model.predict(2 * x)  # which must not write into an earlier result
     np.testing.assert_array_equal(quick, general, strict=True)
     assert quick.flags.c_contiguous
+
+
+def test_a_new_description_keeps_the_state_and_plans_only_if_it_must():
+    model, twin, (x, y) = small_classifier(), small_classifier(), small_data(4)
+    for each in model, twin:
+        each.train_step(x, y)
+    plan, described = model.plan(), model.description
+    model.description = replace(described, settings=described.settings.with_properties(epochs=9))
+    assert model.plan() is plan
+    wider = (*described.layers[:-1], described.layers[-1].with_properties(unit=4))
+    with pytest.raises(nn.Error, match="would change its shape"):
+        model.description = replace(described, layers=wider)
+    larger = described.settings.with_properties(batch_size=8)
+    model.description = replace(described, settings=larger)
+    assert model.plan().batch_size == 8
+    for each in model, twin:
+        each.train_step(x, y)
+    assert same_weights(model, twin)
