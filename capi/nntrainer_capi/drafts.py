@@ -80,6 +80,8 @@ class BackboneDraft(Draft[nn.Layer]):
 
     def with_texts(self, given: Mapping[str, Any]) -> Self:
         declared = self.cls.declared_properties()
+        if "type" in given:
+            raise nn.Error("it is fixed when the layer is created", key="type")
         own = values_for(declared, self.section, {k: v for k, v in given.items() if k in declared})
         values = {**self.values, **given, **own}
         for key in given.keys() & {"model_path", "modelfile"}:

@@ -67,7 +67,7 @@ class Model(Handled):
         self._names[layer.name], layer.owner = layer, self
 
     def set_layer_properties(self, layer: Layer, texts: Mapping[str, Any]) -> None:
-        old, new = layer.name, Layer(layer.draft.with_texts(texts)).name
+        old, new = layer.name, layer.checked(texts)
         if fixed := sorted(texts.keys() - {"trainable"}):
             self._refuse_if_compiled(f"a layer's {fixed[0]} cannot change")
         if self._names.get(new, layer) is not layer:
@@ -156,6 +156,7 @@ class Model(Handled):
             raise nn.Error("the model has no data: call ml_train_model_set_dataset")
         if not self.compiled().labels:
             raise Failed("the model has no loss: compile it with one, such as loss=mse")
+        before = self.compiled().description.settings
         core = self.updated(**_setting_values(texts))
         settings, progress = core.description.settings, _Progress(self, verbose)
         if not settings.continue_train and (core.iteration or core.epoch):
@@ -163,9 +164,11 @@ class Model(Handled):
         try:
             history = core.fit(callbacks=[progress])
         except nn.Error as error:
-            if not progress.has_begun or isinstance(error, GeneratorError):
-                raise
-            raise Failed(str(error)) from error
+            if not progress.has_begun:  # a key that was refused must not spoil the next run
+                core.description = replace(core.description, settings=before)
+            elif not isinstance(error, GeneratorError):
+                raise Failed(str(error)) from error
+            raise
         if history.test:
             progress.say(f"Test: {_score_text(history.test)}")
 

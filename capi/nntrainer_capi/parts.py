@@ -49,6 +49,19 @@ class Layer(Part[nn.Layer]):
     def name(self) -> str:
         return str(self.draft.get("name") or "").lower()
 
+    def checked(self, texts: Mapping[str, Any]) -> str:
+        """The name that it would have with the texts, whose free text is checked here as well."""
+        changed = Layer(self.draft.with_texts(texts))
+        with nn.located(nn.Place(), "name"):
+            if changed.name and nn.Connection.parse(changed.name).node != changed.name:
+                raise nn.Error(f"'{changed.name}' names an output, and not a layer")
+        if (
+            "activation" in texts
+            and self.draft.cls.declared_properties()["activation"].owner is nn.Layer
+        ):
+            nn.layer("nntrainer-core:activation", activation=changed.draft.get("activation"))
+        return changed.name
+
 
 class Scheduler(Part[nn.Scheduler]):
     kind = "scheduler"

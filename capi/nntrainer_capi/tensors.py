@@ -54,29 +54,30 @@ def at(items: Sequence[T], index: int) -> T:
     return items[index]
 
 
-def inputs_of(model: nn.Model) -> list[nn.Port]:
+def inputs_of(plan: nn.Plan) -> list[nn.Port]:
     """In NNTrainer's order, as are the next two."""
-    return [model.inputs[i] for i in model.plan().ports.input_file_order]
+    return [plan.ports.inputs[i] for i in plan.ports.input_file_order]
 
 
-def labels_of(model: nn.Model) -> list[nn.Port]:
-    return [model.labels[i] for i in model.plan().ports.label_file_order]
+def labels_of(plan: nn.Plan) -> list[nn.Port]:
+    return [plan.ports.labels[i] for i in plan.ports.label_file_order]
 
 
-def outputs_of(model: nn.Model) -> list[nn.Port]:
-    rank = {label.name: i for i, label in enumerate(labels_of(model))}
-    return sorted(model.outputs, key=lambda output: rank.get(output.name, len(rank)))
+def outputs_of(plan: nn.Plan) -> list[nn.Port]:
+    rank = {label.name: i for i, label in enumerate(labels_of(plan))}
+    return sorted(plan.ports.outputs, key=lambda output: rank.get(output.name, len(rank)))
 
 
 def predict(model: nn.Model, given: Data) -> tuple[Data, Info]:
-    inputs, outputs = inputs_of(model), outputs_of(model)
+    plan = model.plan()
+    inputs, outputs = inputs_of(plan), outputs_of(plan)
     if len(given.arrays) != len(inputs):
         names = ", ".join(port.name for port in inputs)
         found = nn.counted(len(given.arrays), "tensor")
         raise nn.Error(f"found {found}, but the model needs {len(inputs)}: {names}")
     x = {port.name: array for port, array in zip(inputs, given.arrays, strict=True)}
     y = model.predict(x if len(x) > 1 else given.arrays[0])
-    results = dict(zip(model.outputs, y if isinstance(y, list) else [y], strict=True))
+    results = dict(zip(plan.ports.outputs, y if isinstance(y, list) else [y], strict=True))
     return Data(results[port] for port in outputs), Info.of_ports(outputs, len(given.arrays[0]))
 
 

@@ -75,6 +75,9 @@ def model_of(*layers, optimizer=None):
     return model
 
 
+_CALLBACKS = []  # C keeps only their addresses
+
+
 class Samples:
     """A generator over lists of arrays. It notes each call's user data."""
 
@@ -93,6 +96,7 @@ class Samples:
             return 7 if arrived_true or len(self.calls) - 1 == fail_at else 0
 
         self.callback = ffi.callback("ml_train_datagen_cb", generate, error=-1)
+        _CALLBACKS.append(self.callback)
 
     def feed(self, model, *properties):
         dataset = result("dataset_create_with_generator", ..., self.callback, ffi.NULL, ffi.NULL)

@@ -111,7 +111,7 @@ def test_destroying_a_model_frees_its_arena_at_once(monkeypatch):
     monkeypatch.setattr(runtime, "Arena", lambda plan: (arenas.add(a := real(plan)), a)[1])
     gc.disable()
     try:
-        (_ := Samples([X], [X])).feed(model := compiled("loss=mse"))
+        Samples([X], [X]).feed(model := compiled("loss=mse"))
         call("model_run", model)
         assert arenas
         call("model_destroy", model)
@@ -129,6 +129,9 @@ def test_invalid_properties_change_nothing():
         "unit": "key=value",
         "unit=": "key=value",
         "type=input": "fixed",
+        "activation=rellu": "Did you mean 'relu'",
+        "name=a b": "cannot name a layer",
+        "name=a(1)": "names an output",
         "name=END": "already has a layer 'end'",
         "weight_dtype=FP16": "does not support",
         "é" * 5000 + "=1": "^é+$",
@@ -168,6 +171,9 @@ def test_other_invalid_parameters(tmp_path):
     fails(INVALID, "must follow", "dataset_set_property", dataset, "user_data")
     call("model_set_dataset", model, dataset)
     fails(INVALID, "ends inside a sample", "model_run", model)
+    Samples([X], [X]).feed(model)
+    fails(INVALID, "no folder", "model_run", model, f"save_path={tmp_path}/no/a.bin")
+    call("model_run", model)
     call("model_compile", untrainable := model_of(LINE), "loss=mse")
     fails(INVALID, "no optimizer", "model_run", untrainable)
 
@@ -195,7 +201,7 @@ def test_a_generator_cannot_use_its_own_model_but_can_use_another(buffer_size):
         seen.add((status("model_destroy", model), last_error()[:22]))
         result("model_get_layer", other, "line", ...)
 
-    (_ := Samples([X], [X], during=meddle)).feed(model, f"buffer_size={buffer_size}")
+    Samples([X], [X], during=meddle).feed(model, f"buffer_size={buffer_size}")
     call("model_run", model)
     assert seen == {(INVALID, "a generator cannot use")}
 

@@ -38,6 +38,12 @@ Y = np.hstack([Y, 1 - Y])
 SETTINGS = {"loss": "cross", "batch_size": 4, "threads": 1}
 
 
+@pytest.fixture
+def private_types(monkeypatch):
+    monkeypatch.setattr(nn.AppContext, "_default", app := nn.AppContext.default().clone())
+    return app
+
+
 def in_c(*properties, optimizer=None):
     model = model_of(
         ("input", "input_shape=3"),
@@ -179,6 +185,28 @@ def test_several_inputs_and_labels_come_in_the_order_of_a_sample_file(tmp_path):
         np.testing.assert_allclose(outputs[0][name], outputs[1][name], rtol=1e-5, atol=1e-7)
 
 
+class Whole(nn.Loss):
+    def finalize(self, ctx):
+        ctx.request_label(nn.Shape.parse(1), dtype=np.int32)
+
+    def forward(self, ctx):
+        ctx.loss[:] = ctx.labels[0].ravel()
+
+    def calc_derivative(self, ctx):
+        ctx.input_grad.fill(0)
+
+
+def test_labels_that_are_whole_numbers_arrive_as_floats(private_types):
+    private_types.register(Whole)
+    model = model_of(
+        ("fully_connected", "input_shape=3|unit=1"), optimizer=part("optimizer", "sgd")
+    )
+    call("model_compile", model, "loss=whole", "batch_size=4", "threads=1")
+    Samples([X], [np.arange(10)[:, None]]).feed(model)
+    call("model_run", model)
+    assert float(text("model_get_summary", model, 101, ...)) == pytest.approx(4.5)
+
+
 def test_prediction_takes_any_number_of_samples_of_any_type():
     model, twin = in_c(), in_python()
     for x in X, X[:1], np.arange(6, dtype=np.int16).reshape(2, 3):
@@ -206,7 +234,7 @@ def test_weights_and_optimizer_state_come_back_from_a_file_of_any_name(tmp_path,
 
 @pytest.mark.parametrize("format", [INI, INI_WITH_BIN, SAFETENSORS])
 def test_a_saved_model_loads_before_compile(tmp_path, format):
-    (_ := Samples([X], [Y])).feed(model := in_c())
+    Samples([X], [Y]).feed(model := in_c())
     call("model_run", model)
     call("model_save", model, path := tmp_path / "model.ini", format)
     call("model_load", loaded := model_of(), path, format)
@@ -252,9 +280,10 @@ class Front(nn.Backbone):
 
 
 @pytest.mark.parametrize("by_calls", [True, False])
-def test_a_backbone_brings_its_weights_and_can_be_unfrozen(tmp_path, monkeypatch, by_calls):
-    monkeypatch.setattr(nn.AppContext, "_default", nn.AppContext.default().clone())
-    nn.AppContext.default().register(Front, "front")
+def test_a_backbone_brings_its_weights_and_can_be_unfrozen(
+    tmp_path, monkeypatch, private_types, by_calls
+):
+    private_types.register(Front, "front")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "net.front").touch()
     (tmp_path / "a.ini").write_text("[Model]\n[net]\nbackbone = net.front\nwidth = 2\n")
@@ -266,7 +295,7 @@ def test_a_backbone_brings_its_weights_and_can_be_unfrozen(tmp_path, monkeypatch
     call("model_add_layer", model, part("layer", "fully_connected", "unit=2"))
     call("model_set_optimizer", model, part("optimizer", "sgd"))
     call("model_compile", model, "loss=mse", "threads=1")
-    (_ := Samples([X], [Y])).feed(model)
+    Samples([X], [Y]).feed(model)
     for unchanged in True, False:
         call("model_run", model)
         found = next(iter(weights(model, name).values()))

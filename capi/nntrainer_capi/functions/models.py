@@ -79,14 +79,14 @@ def ml_train_model_get_summary(model: Model, verbosity: int, text: Out) -> None:
 
 @exported
 def ml_train_model_get_input_tensors_info(model: Model, info: Out) -> None:
-    core = model.compiled()
-    info.set(Info.of_ports(tensors.inputs_of(core), core.batch_size))
+    plan = model.compiled().plan()
+    info.set(Info.of_ports(tensors.inputs_of(plan), plan.batch_size))
 
 
 @exported
 def ml_train_model_get_output_tensors_info(model: Model, info: Out) -> None:
-    core = model.compiled()
-    info.set(Info.of_ports(tensors.labels_of(core) or core.outputs, core.batch_size))
+    plan = model.compiled().plan()
+    info.set(Info.of_ports(tensors.labels_of(plan) or plan.ports.outputs, plan.batch_size))
 
 
 @exported

@@ -50,6 +50,7 @@ def ml_train_layer_set_property(layer: Layer, properties: Properties) -> None:
     if isinstance(layer.owner, Model):
         layer.owner.set_layer_properties(layer, properties)
     else:
+        layer.checked(properties)
         layer.set_properties(properties)
 
 

@@ -235,7 +235,7 @@ typedef enum {
     ML_TRAIN_DATASET_MODE_TEST = 2
 } ml_train_dataset_mode_e;
 
-/* Writes ONE sample, and returns 0. Anything else ends the run.
+/* Writes ONE sample, and returns 0. Anything else ends the run. It must not throw or longjmp.
  *
  * input, label  a buffer of channel * height * width floats for each of the model's inputs and
  *               labels. They hold old values, and are the library's again after the call.
