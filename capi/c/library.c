@@ -81,12 +81,12 @@ static void start_python(const char *executable) {
     if (dladdr(&Py_Version, &python))
         dlopen(python.dli_fname, RTLD_LAZY | RTLD_GLOBAL | RTLD_NOLOAD);
 
-    /* Bytes above ASCII become the escapes that Python encodes back into the same bytes. */
-    static wchar_t name[PATH_MAX];
-    const unsigned char *bytes = (const unsigned char *)executable;
-    for (size_t i = 0; bytes[i]; i++) name[i] = bytes[i] < 0x80 ? bytes[i] : 0xdc00 + bytes[i];
-    Py_SetProgramName(name);
     Py_UTF8Mode = 1; /* so that Python has no use for the locale */
+    /* From 3.12 on, that switch does not reach Py_DecodeLocale before the start. */
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0), own = uselocale(utf8);
+    Py_SetProgramName(Py_DecodeLocale(executable, NULL));
+    uselocale(own);
+    if (utf8) freelocale(utf8);
 
     struct sigaction interrupt;
     sigaction(SIGINT, NULL, &interrupt);

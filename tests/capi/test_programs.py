@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 
+import _cffi_backend
 import numpy as np
 import pytest
 
@@ -83,7 +84,10 @@ def test_a_python_that_is_gone_or_lacks_the_product_is_an_error_code(tmp_path, m
     assert f"found no Python at {python}" in run(program, "a", "b", status=1).stderr
     monkeypatch.undo()
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", python.parents[1]], check=True)
-    assert f"does not start in {python}" in run(program, "a", "b", status=1).stderr
+    (site,) = python.parents[1].glob("lib/*/site-packages")
+    shutil.copy(_cffi_backend.__file__, site)
+    cause = "ModuleNotFoundError: No module named 'nntrainer_capi'"
+    assert f"does not start in {python}: {cause}" in run(program, "a", "b", status=1).stderr
 
 
 def test_the_library_leaves_libpython_to_the_program_and_exports_only_the_api():
