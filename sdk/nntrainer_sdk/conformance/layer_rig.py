@@ -34,6 +34,9 @@ class Tap(nn.Layer):
         ctx.grads["scale"] = (ctx.output_grad * ctx.input).sum(axis=0)
         ctx.grads["offset"] = ctx.output_grad.sum(axis=0)
 
+    def export(self, ctx: nn.ExportContext) -> Any:
+        return ctx.input * ctx.weights["scale"] + ctx.weights["offset"]
+
 
 class ChannelsLast(nn.Layer):
     """Hands its input on in NHWC, as a convolution would."""
@@ -323,6 +326,11 @@ class LayerRig(Rig):
     def plan_in(self, setting: Setting) -> nn.Plan:
         with self._lent(setting) as (model, _):
             return model.plan()
+
+    def predictor(self) -> nn.Model:
+        """A loaded model that other checks use too, so it is only to be read."""
+        with self._lent(INFERENCE) as (model, _):
+            return model
 
     @contextmanager
     def _lent(self, setting: Setting) -> Iterator[tuple[nn.Model, Rewind]]:
