@@ -62,7 +62,7 @@ def test_version(run):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ([], "a command must come first: bench, check, convert"),
+        ([], "a command must come first: bench, check, config"),
         (["--threads", "2", "plan"], "found '--threads', but a command must come first"),
         (["trian"], "there is no command 'trian'. Did you mean 'train'?"),
         (["train"], "required: MODEL"),

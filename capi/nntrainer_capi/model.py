@@ -1,6 +1,6 @@
 """A model in NNTrainer's order of events: put together, compiled once, and then run."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -72,7 +72,11 @@ class Model(Handled):
             self._refuse_if_compiled(f"a layer's {fixed[0]} cannot change")
         if self._names.get(new, layer) is not layer:
             raise nn.Error(f"the model already has a layer '{new}'")
-        layer.set_properties(texts)
+        draft = layer.draft.with_texts(texts)
+        if self.is_compiled and texts:
+            pattern = f"{old}/*" if isinstance(draft, BackboneDraft) else old
+            self.compiled().set_trainable(pattern, draft.values["trainable"])
+        layer.draft = draft
         self._names[new] = self._names.pop(old)
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
@@ -112,11 +116,14 @@ class Model(Handled):
             raise Unsupported("the model is already compiled")
         texts, read = dict(given), self._read
         loss = _loss(texts, read.loss if read else None)
+        further = _plugins_keys(texts, read.model_keys if read else {})
         settings = read.settings if read else nn.Settings(batch_size=1)
         settings = settings.with_properties(**_setting_values(texts))
-        parts = self._built_parts()
+        layers = [layer.draft.built(layer.name) for layer in self.layers]
+        parts = self._built(self._drafts())
         data_sets = parts.pop("data_sets")
-        core = nn.Model(loss=loss, **parts, **data_sets, **settings.given_properties())
+        keys = settings.given_properties() | further
+        core = nn.Model(layers, loss=loss, **parts, **data_sets, **keys)
         if self._core:
             if any(isinstance(layer.draft, BackboneDraft) for layer in self.layers):
                 raise nn.Error("a model that comes from a file needs its backbones in that file")
@@ -135,9 +142,9 @@ class Model(Handled):
         core, drafts = self.compiled(Failed), self._drafts()
         if not with_data:
             drafts["data_sets"] = self._described["data_sets"]
-        stale = [key for key in drafts if drafts[key] != self._described[key]]
+        stale = {key: draft for key, draft in drafts.items() if draft != self._described[key]}
         if stale or settings:
-            changes = self._built_parts(*stale) if stale else {}
+            changes = self._built(stale)
             changes["settings"] = core.description.settings.with_properties(**settings)
             core.description = replace(core.description, **changes)
             self._described = drafts
@@ -147,8 +154,8 @@ class Model(Handled):
         self.compiled()
         texts = dict(given)
         verbose = _Switch(verbose=texts.pop("verbose", True)).verbose
-        fixed = {"loss", *nn.Settings.declared_properties()} - _RUN_KEYS
-        for key in sorted(fixed & texts.keys()):
+        fixed = {"loss", *nn.Settings.declared_properties(), *_declared_by_plugins(texts)}
+        for key in sorted(fixed & texts.keys() - _RUN_KEYS):
             raise nn.Error("it can be set only by ml_train_model_compile", key=key)
         if not self.optimizer:
             raise nn.Error("the model has no optimizer: set one before it is compiled")
@@ -183,43 +190,21 @@ class Model(Handled):
         return self._slots | dict(self._data_set.slots if self._data_set else {})
 
     def _drafts(self) -> dict[str, Any]:
+        """What may still change after compile, under the names of a description's fields."""
         scheduler = self.optimizer and self.optimizer.scheduler
         return {
-            "layers": [layer.draft for layer in self.layers],
             "optimizer": self.optimizer and self.optimizer.draft,
             "scheduler": scheduler and scheduler.draft,
             "data_sets": self._all_slots(),
         }
 
-    def _built_parts(self, *keys: str) -> dict[str, Any]:
-        """Fields of a description, by default all that come from parts."""
-        drafts, built = self._drafts(), dict[str, Any]()
-        for key in keys or drafts:
-            if key == "layers":
-                built[key] = self._built_layers()
-            elif key == "data_sets":
-                built[key] = {mode: slot.built(self) for mode, slot in drafts[key].items()}
-            else:
-                built[key] = drafts[key] and drafts[key].built(drafts[key].section)
-        return built
-
-    def _built_layers(self) -> tuple[nn.Layer, ...]:
-        if not self.is_compiled:
-            return tuple(layer.draft.built(layer.name) for layer in self.layers)
-        layers = self.compiled().description.layers
-        for part, old in zip(self.layers, self._described["layers"], strict=True):
-            if part.draft is not old and "trainable" in part.draft.values:
-                own = self._names_inside(part)
-                switch = {"trainable": part.draft.values["trainable"]}
-                layers = tuple(e.with_properties(**switch) if e.name in own else e for e in layers)
-        return layers
-
-    def _names_inside(self, part: Layer) -> set[str]:
-        """A backbone has become layers of its own."""
-        if not isinstance(part.draft, BackboneDraft):
-            return {part.name}
-        names = (str(layer.name) for layer in self.compiled().description.layers)
-        return {n for n in names if n.startswith(f"{part.name}/") and n not in self._names}
+    def _built(self, drafts: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: {mode: slot.built(self) for mode, slot in draft.items()}
+            if key == "data_sets"
+            else draft and draft.built(draft.section)
+            for key, draft in drafts.items()
+        }
 
     def _refuse_if_compiled(self, what: str) -> None:
         if self.is_compiled:
@@ -258,6 +243,23 @@ def _score_text(score: nn.Score) -> str:
 
 def _setting_values(texts: Mapping[str, Any]) -> dict[str, Any]:
     return values_for(nn.Settings.declared_properties(), "model", texts)
+
+
+def _declared_by_plugins(keys: Collection[str]) -> dict[str, nn.Property]:
+    """The further keys of [Model], of just those plugins that one of `keys` calls for."""
+    declared: dict[str, nn.Property] = {}
+    for each in nn.AppContext.default().providers(nn.ModelKeys.plugin_group):
+        if any(f"{key}_".startswith(f"{each.name}_") for key in keys):
+            declared |= each.load().declared_properties()
+    return declared
+
+
+def _plugins_keys(texts: dict[str, Any], old: Mapping[str, nn.ModelKeys]) -> dict[str, Any]:
+    """Takes those keys out of the texts."""
+    declared = _declared_by_plugins(texts)
+    given = {key: texts.pop(key) for key in declared.keys() & texts.keys()}
+    kept = {key: value for each in old.values() for key, value in each.given_properties().items()}
+    return kept | values_for(declared, "model", given)
 
 
 def _loss(texts: dict[str, Any], old: nn.Loss | str | None) -> nn.Loss | str | None:

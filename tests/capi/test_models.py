@@ -258,6 +258,17 @@ def test_a_files_model_can_be_changed_and_extended_before_compile(tmp_path):
     assert "hidden/weight: 3:5" in text("model_get_summary", model, 2, ...)
 
 
+def test_keys_that_plugins_add_to_the_model_come_from_the_file_and_from_compile(tmp_path):
+    in_python(lora="hidden", lora_rank=3).save(path := tmp_path / "lora.ini")
+    model = result("model_construct_with_conf", path, ...)
+    call("model_compile", model, "lora_rank=2")
+    Samples([X], [Y]).feed(model)
+    fails(INVALID, "only by ml_train_model_compile", "model_run", model, "lora_rank=1")
+    call("layer_set_property", result("model_get_layer", model, "input0", ...), "trainable=false")
+    call("model_run", model)
+    assert same(model, trained(lora="hidden", lora_rank=2))
+
+
 def test_weights_of_composites_and_of_layers_that_share():
     model = model_of(
         ("residual_block", "name=block", "input_shape=2:4:4", "filters=2", "flatten=true"),
