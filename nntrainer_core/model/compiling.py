@@ -8,7 +8,7 @@ from nntrainer_core.app_context import AppContext, Pass
 from nntrainer_core.context import Scheduler, calling, place_of, set_place
 from nntrainer_core.errors import Error, Place, PluginError, located
 from nntrainer_core.graph import Description, Graph, ModelKeys, Node, run_order
-from nntrainer_core.manager import Fusion, Network, Plan, make_plan
+from nntrainer_core.manager import Fusion, Network, Plan, make_plan, paused_collector
 from nntrainer_core.planner import Planner
 
 
@@ -34,6 +34,7 @@ def _rewrite_by(keys: ModelKeys, graph: Graph, description: Description, _: AppC
     return result
 
 
+@paused_collector()
 def compile_plan(description: Description, app: AppContext) -> Plan:
     settings, graph = description.settings, rewritten_graph(description, app)
     if settings.train_only or settings.freeze or settings.rate_factors:
