@@ -1,6 +1,7 @@
 """Checks that a layer's export computes what its `forward` does, in each format's own runtime."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_sdk.conformance.checks import Checks, Skipped, compare
-from nntrainer_sdk.conformance.layer_rig import BATCH, LayerRig
+from nntrainer_sdk.conformance.layer_rig import BATCH, INFERENCE, LayerRig
 
 EXPORTS = Checks[LayerRig]()
 
@@ -72,12 +73,18 @@ def _require(*modules: str) -> None:
         raise Skipped(f"the runtime is not installed: pip install {' '.join(missing)}")
 
 
+@lru_cache(maxsize=1)
+def _model(rig: LayerRig) -> nn.Model:
+    """One serves both formats. Those that other checks borrow have been stopped within a step."""
+    return rig.loaded(INFERENCE)
+
+
 def _check(rig: LayerRig, name: str, run: Runner, batches: list[int], **properties: int) -> None:
-    model, path = rig.predictor(), rig.case.directory / name
+    model, path = _model(rig), rig.case.directory / name
     try:
         model.save(path, **properties)
     except nn.Error as error:
-        if error.__cause__:
+        if error.__cause__ or "cannot be exported" not in error.cause:
             raise
         raise Skipped(" ".join(error.cause.split())) from None  # a refusal is no fault
     for samples in batches:

@@ -327,11 +327,6 @@ class LayerRig(Rig):
         with self._lent(setting) as (model, _):
             return model.plan()
 
-    def predictor(self) -> nn.Model:
-        """A loaded model that other checks use too, so it is only to be read."""
-        with self._lent(INFERENCE) as (model, _):
-            return model
-
     @contextmanager
     def _lent(self, setting: Setting) -> Iterator[tuple[nn.Model, Rewind]]:
         """Planning and binding a model take far longer than one of these steps does."""

@@ -12,7 +12,7 @@ import pytest
 
 import nntrainer_core as nn
 from nntrainer_plugins.layers.activation import ActivationName
-from nntrainer_sdk.conformance.suite import collect
+from nntrainer_sdk.conformance.suite import check, collect
 from tests.oracle import trial
 from tests.oracle.generator import generate
 from tests.oracle.plugins import PLUGINS
@@ -157,6 +157,11 @@ def test_a_mixtures_length_may_be_the_bits_of_an_integer(tmp_path):
     inputs = random_inputs(model, 3)
     inputs[3].view(np.uint32).flat = [0, 1, 3]
     assert_agrees(model, tmp_path / "m.onnx", inputs)
+
+
+def test_the_checks_still_run_after_all_the_others():
+    results = check("fully_connected", [{"unit": 1, "input_shape": 1}]).results
+    assert [each.status for each in results if each.check.startswith("exports")] == ["passed"] * 2
 
 
 def test_a_missing_runtime_is_a_skip_that_says_so(monkeypatch):
