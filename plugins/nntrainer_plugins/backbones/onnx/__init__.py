@@ -136,7 +136,7 @@ class Onnx(nn.Backbone):
             by_name = f"sizes = {','.join(free.values())} or " * all(free)
             shape = ":".join(str(size or "?") for size in lengths)
             raise nn.Error(
-                f"the input '{name}' is {shape}, which leaves a size free. Give {by_name}"
+                f"the input '{name}' leaves a size free in its shape, {shape}. Give {by_name}"
                 "input_shape, as a key of the backbone (--set backbone.KEY=VALUE)"
             )
         return 1, *map(int, lengths)

@@ -182,7 +182,7 @@ def _cast(op: Op) -> View:
     if kind == "b" and x.kind != "b":
         return _nonzero(op.label, x)
     if kind in "iu" and x.kind == "f":
-        raise UnsupportedError("of data from floats to whole numbers")
+        x = _only_in_patterns("to whole numbers that are not indices", op)
     return replace(x, kind=kind)
 
 
@@ -222,9 +222,10 @@ def _function(type_name: str, op: Op, **properties: Any) -> View:
     return unary(type_name, op.label, op.value(0), **properties)
 
 
-def _only_in_patterns(op: Op) -> View:
-    """It is refused only if it is still needed once the activations are recognised."""
-    return unary("unsupported", op.label, op.value(0), operation=op.type, node=op.name)
+def _only_in_patterns(otherwise: str, op: Op) -> View:
+    """It is refused only if it is still needed once the patterns are recognised."""
+    refusal = f"{op.type} {otherwise}", op.name
+    return unary("unsupported", op.label, op.value(0), refusal=refusal, truncates=op.type != "Erf")
 
 
 def _or(op: Op) -> Value:
@@ -242,7 +243,7 @@ CONVERTERS: dict[str, Callable[[Op], Value]] = {
     "Div": partial(_binary, "divide"),
     "Dropout": _dropout,
     "Elu": partial(_with_defaults, "elu", alpha=1),
-    "Erf": _only_in_patterns,
+    "Erf": partial(_only_in_patterns, "outside a gelu"),
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": partial(_with_defaults, "hard_swish"),

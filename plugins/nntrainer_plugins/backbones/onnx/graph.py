@@ -25,6 +25,7 @@ except ImportError:
 OLDEST_OPSET = 7  # before it, broadcasting was not NumPy's
 MAX_NODES = 200_000
 
+_LONGEST_SCOPE = 200
 _STANDARD = ("", "ai.onnx")
 _TYPES = (
     "FLOAT",
@@ -193,7 +194,9 @@ def _op(node: onnx.NodeProto, opset: int, path: Path) -> Op:
     kind = str(node.op_type) if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
     name = str(node.name) or next(iter(outputs), "")
     attributes = {str(each.name): _attribute(each, path) for each in node.attribute}
-    return Op(kind, name, inputs, outputs, attributes, opset, _scope(name, _notes(node)))
+    return Op(
+        kind, name, inputs, outputs, attributes, opset, _scope(name, _notes(node))[-_LONGEST_SCOPE:]
+    )
 
 
 def _attribute(attribute: onnx.AttributeProto, path: Path) -> Any:
@@ -218,8 +221,9 @@ def _scope(name: str, notes: Mapping[str, str]) -> str:
 
 
 def _labelled(ops: Sequence[Op]) -> list[Op]:
-    """A module's only operation takes the module's name."""
+    """An operation that is all of a module takes the module's name."""
     counts = Counter(op.scope for op in ops if op.type != "Constant")
+    counts.update([scope[: dot.start()] for scope in counts for dot in re.finditer(r"\.", scope)])
 
     def label(op: Op) -> str:
         if not op.scope:

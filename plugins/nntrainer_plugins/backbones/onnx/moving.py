@@ -92,6 +92,9 @@ def _indices(op: Op, index: Value, length: int) -> View:
         raise UnsupportedError("among more than 2^24 entries")
     if isinstance(index, Known):
         index = Known.of(_from_zero(index.read(), length), name=f"{op.label}.indices")
+    elif index.step.properties.get("truncates") and not index.is_scaled:
+        # The layers that take indices drop their fractions themselves.
+        return replace(index, step=replace(index.step, type="copy", properties={}))
     return as_view(index)
 
 

@@ -87,8 +87,7 @@ class Trace:
         views = [end for end in ends if isinstance(end, View)]
         for step in needed_steps([*views, *self._stranded]):
             if step.type == "unsupported":
-                operation = f"{step.properties['operation']} outside a gelu"
-                self._refused.append((operation, step.properties["node"]))
+                self._refused.append(step.properties["refusal"])
         if self._refused:
             raise unsupported(self._refused, "Set output_layer to cut the network before them.")
         if not any(step.type == "input" for step in needed_steps(views)):

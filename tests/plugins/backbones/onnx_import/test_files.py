@@ -60,7 +60,7 @@ def test_free_sizes_are_fixed_by_name_or_by_shape(net):
     for keys in ({"sizes": "side=4"}, {"sizes": {"side": 4}}, {"input_shape": "2:4:4"}):
         net.check(logits, **keys)
     for keys, message in [
-        ({}, "'image' is 2:side:side.* sizes = side=N or input_shape"),
+        ({}, "'image' leaves a size free.* 2:side:side.* sizes = side=N or input_shape"),
         ({"sizes": "sid=4"}, "no input has a free size 'sid'.*'side'"),
         ({"sizes": "side=0"}, "a name and a length"),
         ({"sizes": "side=9999999999"}, r"2\^40"),
@@ -118,7 +118,12 @@ def test_a_file_that_changes_before_its_weights_are_read(net):
 def test_every_unsupported_operation_is_listed_at_once(net):
     x = net.Hardmax(net.Erf(net.input(2, 4, 4), name="bare"), name="first")
     x = net.Floor(net.Hardmax(net.Relu(x), name="second"), name="down")
-    y = net.MaxPool("x0", kernel_shape=[2, 2], dilations=[2, 2], name="wide")
+    y = net.MaxPool(
+        net.Cast("x0", to=onnx.TensorProto.INT8, name="cut"),
+        kernel_shape=[2, 2],
+        dilations=[2, 2],
+        name="wide",
+    )
     with pytest.raises(nn.Error) as raised:
         net.load(net.Relu(x, name="own", domain="com.example"), y)
     assert raised.value.cause.splitlines()[1:-1] == [
@@ -127,6 +132,7 @@ def test_every_unsupported_operation_is_listed_at_once(net):
         "  MaxPool with dilation: 'wide'",
         "  com.example.Relu: 'own'",
         "  Erf outside a gelu: 'bare'",
+        "  Cast to whole numbers that are not indices: 'cut'",
     ]
 
 
@@ -189,9 +195,7 @@ def test_absurd_sizes_are_refused(net, huge):
 def test_damage_gives_a_model_or_one_clear_error(net):
     whole, refused = net.save(classifier(net)[1]).read_bytes(), []
     cases = [b"", b"<html>", *(whole[:end] for end in range(1, len(whole) - 8, 37))]
-    for place in net.rng.integers(
-        len(whole), size=int(os.environ.get("NNTRAINER_FUZZ_CASES", 40))
-    ):
+    for place in net.rng.integers(len(whole), size=int(os.environ.get("NNTRAINER_FUZZ_CASES", 40))):
         cases.append(whole[:place] + net.rng.bytes(1) + whole[place + 1 :])
     for case in cases:
         net.path.write_bytes(case)

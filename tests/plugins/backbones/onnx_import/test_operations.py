@@ -73,6 +73,7 @@ def picking(n, x):
             n.Gather(n.weight(4), index),
         ),
         n.GatherElements(n.Gather(x, 0, axis=1), index, axis=2),
+        n.Gather(n.weight(4, 3), n.Cast(n.Mul(n.Sigmoid(x), 4.0), to=INT64)),
         n.GatherND(x, [[0, 1], [0, -1], [0, 0]]),
         *(n.Slice(x, [1, -4], [9, -1], [1, 3]), n.Slice(x, [-1], [-99], [2], [-2])),
         *n.Split(x, [1, 4], axis=2, outputs=2),
