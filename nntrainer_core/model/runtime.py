@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 # A full and a last batch in each of three modes, and a few more.
 _MAX_PROGRAMS = 8
+# Keys of [Model] that only the training loop reads.
+_UNPLANNED_KEYS = {"epochs", "continue_train", "save_path", "save_best_path", "save_steps"}
 
 
 class _Entry:
@@ -48,6 +50,7 @@ class Runtime:
     def __init__(self, description: Description, app: AppContext) -> None:
         self.description = replace(description, first_weights={})
         self.first_weights = description.first_weights
+        self.pretrained = frozenset(self.first_weights)
         self.app = app
         self.clock = Clock(description.settings.seed)
         self.epoch = 0
@@ -107,6 +110,18 @@ class Runtime:
         if move and plan and self._arena:
             self._move_into(plan, self._arena, release=True)
         self.description, self._plan = description, plan
+
+    def redescribe(self, description: Description) -> None:
+        """Like `change`, for a description from outside, in which anything may differ."""
+        scheduler, old = choose_scheduler(description, self.app), self.description
+        planned = old.settings.declared_properties().keys() - _UNPLANNED_KEYS
+        if replace(description, settings=old.settings, scheduler=old.scheduler) != old or any(
+            getattr(description.settings, key) != getattr(old.settings, key) for key in planned
+        ):
+            self._plan = self._plan if self._arena else None
+            self.change(description, move=True)
+        self.description, self._scheduler = description, scheduler
+        self.clock.seed = description.settings.seed
 
     def resize(self, batch_size: int) -> None:
         with located(place_of(self.description.settings)):
@@ -199,7 +214,7 @@ class Runtime:
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
         twin.holds_half_a_step, twin.learnt = self.holds_half_a_step, set(self.learnt)
-        twin.first_weights = self.first_weights
+        twin.first_weights, twin.pretrained = self.first_weights, self.pretrained
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
             # The layers that this arena was planned for may since have been frozen.

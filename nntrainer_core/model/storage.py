@@ -57,7 +57,8 @@ class Snapshot:
     `users` has, for each weight, the layers that use it: one, unless it is shared. Read and write
     the values through `array_pieces`: a weight that is held as bfloat16, or swapped, may be a
     stand-in with only an array's shape, dtype and sizes. A format that is `inference_only` gets
-    `plan` and `settings` in place of `sections`.
+    `plan` and `settings` in place of `sections`. `pretrained` names, in lower case, the weights
+    that a runner has supplied.
     """
 
     sections: Sequence[Section]
@@ -69,6 +70,7 @@ class Snapshot:
     base: str | None = None  # for an adapter, the hash of the weights that it leaves out
     plan: Plan | None = None
     settings: Settings = field(default_factory=Settings)
+    pretrained: frozenset[str] = frozenset()
 
 
 class Format(Plugin):
