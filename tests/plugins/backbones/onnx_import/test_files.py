@@ -181,6 +181,7 @@ def test_a_model_and_its_data_may_be_links_into_one_folder(net, tmp_path):
         lambda n, x: n.ConstantOfShape([1 << 20, 1 << 20]),
         lambda n, x: n.Range(0.0, 1e15, 1.0),
         lambda n, x: n.Add(n.ConstantOfShape([1 << 20, 1]), n.ConstantOfShape([1 << 20])),
+        lambda n, x: n.Sum(*(n.ConstantOfShape([1 << 26]) for _ in range(5))),
         lambda n, x: n.Tile([1.0], [1 << 40]),
         lambda n, x: n.Expand(x, [1 << 30, 1 << 30, 1]),
         lambda n, x: n.Reshape(x, [1] * 100),
@@ -188,7 +189,7 @@ def test_a_model_and_its_data_may_be_links_into_one_folder(net, tmp_path):
 )
 def test_absurd_sizes_are_refused(net, huge):
     x = net.input(1)
-    with pytest.raises(nn.Error, match=r"node 'n\d+'.*limits are"):
+    with pytest.raises(nn.Error, match=r"node 'n\d+'.*limit"):
         net.load(net.Add(x, huge(net, x)))
 
 
