@@ -18,8 +18,14 @@ from tests.support import Gain
 
 BROKEN = [
     cls
-    for module in (broken_budget, broken_exports, broken_indices, broken_layers, broken_others)
-    for module in (broken_budget, broken_indices, broken_layers, broken_others, broken_runners)
+    for module in (
+        broken_budget,
+        broken_exports,
+        broken_indices,
+        broken_layers,
+        broken_others,
+        broken_runners,
+    )
     for cls in vars(module).values()
     if isinstance(cls, type) and "caught_by" in vars(cls)
 ]
