@@ -25,6 +25,7 @@ except ImportError:
 OLDEST_OPSET = 7  # before it, broadcasting was not NumPy's
 MAX_NODES = 200_000
 
+_LONGEST_SCOPE = 200
 _STANDARD = ("", "ai.onnx")
 _TYPES = (
     "FLOAT",
@@ -126,24 +127,11 @@ def read_graph(path: Path) -> Graph:
         raise nn.Error(f"it has {len(graph.node):,} nodes, but the limit is {MAX_NODES:,}")
     known = {str(tensor.name): _known(tensor, path, values) for tensor, values in stored}
     return Graph(
-        _labelled(_marking_index_casts([_op(node, opset, path) for node in graph.node], graph)),
+        _labelled([_op(node, opset, path) for node in graph.node]),
         _with_roles(known, model),
         {str(each.name): _input(each) for each in graph.input if each.name not in known},
         [str(each.name) for each in graph.output],
     )
-
-
-def _marking_index_casts(ops: list[Op], graph: onnx.GraphProto) -> list[Op]:
-    """Layers that look up drop an index's fraction themselves, and ours are exported so."""
-    otherwise_read = {str(each.name) for each in graph.output}
-    for op in ops:
-        otherwise_read.update(op.inputs[: 1 if op.type in ("Gather", "GatherElements") else None])
-    return [
-        replace(op, attributes={**op.attributes, "for_lookup": True})
-        if op.type == "Cast" and otherwise_read.isdisjoint(op.outputs)
-        else op
-        for op in ops
-    ]
 
 
 def _known(tensor: onnx.TensorProto, path: Path, values: Stretch | None = None) -> Known:
@@ -206,7 +194,9 @@ def _op(node: onnx.NodeProto, opset: int, path: Path) -> Op:
     kind = str(node.op_type) if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
     name = str(node.name) or next(iter(outputs), "")
     attributes = {str(each.name): _attribute(each, path) for each in node.attribute}
-    return Op(kind, name, inputs, outputs, attributes, opset, _scope(name, _notes(node)))
+    return Op(
+        kind, name, inputs, outputs, attributes, opset, _scope(name, _notes(node))[-_LONGEST_SCOPE:]
+    )
 
 
 def _attribute(attribute: onnx.AttributeProto, path: Path) -> Any:
@@ -231,8 +221,9 @@ def _scope(name: str, notes: Mapping[str, str]) -> str:
 
 
 def _labelled(ops: Sequence[Op]) -> list[Op]:
-    """A module's only operation takes the module's name."""
+    """An operation that is all of a module takes the module's name."""
     counts = Counter(op.scope for op in ops if op.type != "Constant")
+    counts.update([scope[: dot.start()] for scope in counts for dot in re.finditer(r"\.", scope)])
 
     def label(op: Op) -> str:
         if not op.scope:
