@@ -24,6 +24,7 @@ from nntrainer_core.tensor import Layout, Shape, Tensor, TensorKind, checked_axe
 T = TypeVar("T")
 
 MAX_OUTPUTS = 4096
+_READS = ("input", "output", "weights")
 
 
 class InitContext:
@@ -56,9 +57,14 @@ class InitContext:
         self.needs_derivative = needs_derivative
         self.outputs_used = outputs_used
         self.threads = threads
-        self.lean = lean
+        self._lean = lean
         self._trains = trains or {}
         self.contract = Contract()
+
+    @property
+    def lean(self) -> bool:
+        self.contract.heeds_lean = True
+        return self._lean
 
     @property
     def input_shape(self) -> Shape:
@@ -174,6 +180,7 @@ class InitContext:
         fixed_inputs: Collection[int] | None = None,
         row_sparse: Mapping[str, int] | None = None,
         flops: int | None = None,
+        outside_bytes: int | None = None,
     ) -> None:
         """Make promises that let the core spend less. It may use them or not.
 
@@ -200,9 +207,12 @@ class InitContext:
                              `ctx.grad_rows[name]` the row that each adds to, or -1 for none
         flops                the arithmetic of `forward` on the planned batch, with a multiply-add
                              as two. The gradient and the derivative each count as much again
+        outside_bytes        about how much memory it takes outside the arena, as another runtime
+                             does. The plan says so, and a memory budget warns of it
         """
-        if flops is not None and not (isinstance(flops, int | np.integer) and flops >= 0):
-            raise PluginError(f"declared flops={flops!r}, but it needs a whole number, at least 0")
+        for key, n in {"flops": flops, "outside_bytes": outside_bytes}.items():
+            if n is not None and not (isinstance(n, int | np.integer) and n >= 0):
+                raise PluginError(f"declared {key}={n!r}, but it needs a whole number, at least 0")
         if layout is not None:
             _check_choice("layout", layout, ("nchw", "nhwc", "any"))
         given: dict[str, Any] = {
@@ -218,6 +228,7 @@ class InitContext:
             "fixed_inputs": None if fixed_inputs is None else frozenset(fixed_inputs),
             "row_sparse": None if row_sparse is None else self._row_counts(row_sparse),
             "flops": None if flops is None else int(flops),
+            "outside_bytes": None if outside_bytes is None else int(outside_bytes),
         }
         changes = {key: value for key, value in given.items() if value is not None}
         self.contract.declarations = dataclasses.replace(self.contract.declarations, **changes)
@@ -247,7 +258,7 @@ class InitContext:
             raise PluginError(
                 f"gave the shape {tuple(shape)}, but its batch must be the input's, {batch}"
             )
-        return Shape.parse(shape.replace(batch=batch))
+        return shape if shape.batch == batch else Shape.parse(shape.replace(batch=batch))
 
     def _persistent(
         self,
@@ -301,6 +312,6 @@ def _reads(names: Collection[str] | None) -> frozenset[str] | None:
         return None
     reads = frozenset([names] if isinstance(names, str) else names)
     for name in reads:
-        if not re.fullmatch(r"(input|output)\(\d+\)", name):
-            _check_choice("read", name, ("input", "output", "weights"))
+        if name not in _READS and not re.fullmatch(r"(input|output)\(\d+\)", name):
+            _check_choice("read", name, _READS)
     return reads

@@ -12,7 +12,7 @@ import numpy as np
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Array, Clock, calling, place_of
 from nntrainer_core.errors import Error, located
-from nntrainer_core.graph import Description
+from nntrainer_core.graph import Description, Settings
 from nntrainer_core.manager import Arena, Mode, Plan, Program, Watcher, deferred_interrupts
 from nntrainer_core.manager.accumulation import BATCHES, UPDATES
 from nntrainer_core.manager.pieces import copy_in_pieces
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 # A full and a last batch in each of three modes, and a few more.
 _MAX_PROGRAMS = 8
+# Keys of [Model] that only the training loop reads.
+_UNPLANNED_KEYS = {"epochs", "continue_train", "save_path", "save_best_path", "save_steps"}
 
 
 class _Entry:
@@ -48,12 +50,14 @@ class Runtime:
     def __init__(self, description: Description, app: AppContext) -> None:
         self.description = replace(description, first_weights={})
         self.first_weights = description.first_weights
+        self.pretrained = frozenset(self.first_weights)
         self.app = app
         self.clock = Clock(description.settings.seed)
         self.epoch = 0
         self.run_state = RunState()
         self.has_read_data = False  # whether the position in `run_state` was reached here
         self.learnt: set[str] = set()  # the keys of [Model] that came from data, not from the user
+        self.fitting_settings: Settings | None = None  # the last found to fit the model's ports
         self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
         self.holds_half_a_step = False
         self.watcher: Watcher | None = None
@@ -107,6 +111,18 @@ class Runtime:
             self._move_into(plan, self._arena, release=True)
         self.description, self._plan = description, plan
 
+    def redescribe(self, description: Description) -> None:
+        """Like `change`, for a description from outside, in which anything may differ."""
+        scheduler, old = choose_scheduler(description, self.app), self.description
+        planned = old.settings.declared_properties().keys() - _UNPLANNED_KEYS
+        if replace(description, settings=old.settings, scheduler=old.scheduler) != old or any(
+            getattr(description.settings, key) != getattr(old.settings, key) for key in planned
+        ):
+            self._plan = self._plan if self._arena else None
+            self.change(description, move=True)
+        self.description, self._scheduler = description, scheduler
+        self.clock.seed = description.settings.seed
+
     def resize(self, batch_size: int) -> None:
         with located(place_of(self.description.settings)):
             settings = self.description.settings.with_properties(batch_size=batch_size)
@@ -114,6 +130,9 @@ class Runtime:
             self.change(replace(self.description, settings=settings), move=True)
 
     def program(self, mode: Mode, samples: int) -> Program:
+        known = self._programs.get((mode, samples))
+        if known and self._arena and self._arena.plan is self._plan:  # asked before every step
+            return known
         arena = self.training_arena if mode in ("train", "update") else self.arena
         if (mode, samples) not in self._programs:
             self.require(mode)
@@ -195,7 +214,7 @@ class Runtime:
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
         twin.holds_half_a_step, twin.learnt = self.holds_half_a_step, set(self.learnt)
-        twin.first_weights = self.first_weights
+        twin.first_weights, twin.pretrained = self.first_weights, self.pretrained
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
             # The layers that this arena was planned for may since have been frozen.

@@ -15,7 +15,7 @@ from nntrainer_plugins.producers.csv_numbers import MARKS, decimal_mark
 from nntrainer_plugins.producers.records import Records, about_file, open_regular
 from nntrainer_plugins.producers.spool import append, open_spool
 from nntrainer_plugins.producers.table_producer import TableProducer, label_shapes
-from nntrainer_plugins.producers.tokenizer import Tokenizer, tokenizer_note
+from nntrainer_plugins.producers.tokenizer import Tokenizer, read_limited, tokenizer_note
 
 _COLUMNS = "text_columns"  # the note on the training set's table
 _HEAD_ROWS = 100
@@ -57,7 +57,7 @@ class Text(TableProducer):
         note = ctx.notes.get("text")
         if note is None and self.tokenizer:
             with about_file(self.tokenizer, "tokenizer"), open_regular(self.tokenizer):
-                note = tokenizer_note(self.tokenizer, self.padding_id)
+                note = tokenizer_note(read_limited(self.tokenizer), self.padding_id)
             ctx.remember(notes={"text": note})
         self._tokenizer = Tokenizer(note, ctx.inputs)
         try:
@@ -102,9 +102,8 @@ class Text(TableProducer):
         if not ctx.needs_labels:
             return column, []
         others = [i for i, name in enumerate(names) if name and i != column]
-        whole = sum(port.shape.sample_size for port in ctx.labels)
         labels = find_columns(names, self.labels or trained[1:], "labels")
-        labels = labels or (others if len(others) == whole else others[-len(ctx.labels) :])
+        labels = labels or others[-len(ctx.labels) :]
         if column in labels:
             raise nn.Error(f"the column {names[column]!r:.60} is both the input and a label")
         self._label_shapes = label_shapes(ctx.labels, names, labels)
