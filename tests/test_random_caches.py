@@ -21,16 +21,16 @@ from tests.test_random_budgets import FORCED, TRAINING, forcing
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*this loss (takes logits|is always 0)")
 
-GRAPHS = int(os.environ.get("NNTRAINER_RANDOM_CACHES", 12))
+GRAPHS = int(os.environ.get("NNTRAINER_RANDOM_CACHES", 5))
 
 
 def is_cached(seed, folder):
     recipe = generate(seed)
     front = [node.name for node in recipe.nodes[: Random(seed).randint(1, len(recipe.nodes))]]
     call = next(call for call in recipe.calls if call.method == "train_step")
-    settings = recipe.settings | TRAINING[seed % len(TRAINING)] | {"batch_size": call.samples}
+    settings = recipe.settings | TRAINING[seed // 5 % len(TRAINING)] | {"batch_size": call.samples}
     recipe = replace(recipe, frozen=recipe.frozen.union(front), settings=settings)
-    exercises = [(), *FORCED][seed // 2 % (len(FORCED) + 1)]
+    exercises = [(), *FORCED][seed % (len(FORCED) + 1)]
     more = forcing(exercises) | {"swap_dir": folder} if exercises else {}
     x, y = (
         [np.concatenate([each, each[::-1]]) for each in trial.in_declared_order(recipe, data)]

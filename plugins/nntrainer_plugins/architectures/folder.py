@@ -1,7 +1,7 @@
 """The files of a model's folder: its JSON, and its weights, which are read one at a time."""
 
 import json
-import math
+import mmap
 import os
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.formats.streaming import read_into
 from nntrainer_plugins.formats.tensor_file import TensorReader, dtype_name
 from nntrainer_plugins.producers.records import open_regular
 
@@ -74,8 +75,11 @@ class WeightFile:
             with open(self._path, "rb") as file:
                 if _stamp(file.fileno()) != self._stamp:
                     raise nn.Error(f"{self._path} has changed since the model was described")
-                count, start = math.prod(entry.shape), self._start + entry.start
-                values = np.fromfile(file, _STORED[entry.dtype], count, offset=start)
+                # These pages go back to the system after use, where malloc would keep them.
+                pages = mmap.mmap(-1, entry.end - entry.start, mmap.MAP_PRIVATE)
+                values = np.frombuffer(pages, _STORED[entry.dtype])
+                file.seek(self._start + entry.start)
+                read_into(file, values)
         except OSError as error:
             raise nn.Error(f"{self._path} cannot be read: {error.strerror or error}") from None
         if entry.dtype == "BF16":

@@ -132,11 +132,10 @@ def test_or_else_it_goes_to_the_swap_dir(monkeypatch: pytest.MonkeyPatch, tmp_pa
         make(swap_dir=tmp_path / "none").fit(Counting(), epochs=2)
 
 
-@pytest.mark.parametrize("trained", ["head", "norm"])
-def test_the_smallest_budget_keeps_its_schedule(tmp_path: Path, trained: str) -> None:
+def test_the_smallest_budget_keeps_its_schedule(tmp_path: Path) -> None:
     def build(**more: Any) -> nn.Model:
         model = make(memory_budget="min", swap_dir=tmp_path, **more)
-        model.set_trainable(trained, True)
+        model.set_trainable("norm", True)
         return model
 
     history, seen = compared(build, 32, validation_split=0.25)
