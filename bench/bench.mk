@@ -40,6 +40,10 @@ bench-prediction: $(RUN_ENV)
 bench-startup: $(RUN_ENV) $(PEER_ENV)
 	$(PY) bench/startup.py --peer-python $(PEER_PYTHON) --threads $(THREADS)
 
+.PHONY: bench-c-api
+bench-c-api: $(RUN_ENV)
+	$(PY) bench/c_api.py $(TURNS)
+
 # The comparisons with PyTorch run in the project's environment, and borrow only torch from there.
 .PHONY: test-peer
 test-peer: $(ENV) $(PEER_ENV)
@@ -60,6 +64,13 @@ $(VISION_VENV)/.installed:
 test-pretrained: $(ENV) $(VISION_VENV)/.installed $(KERAS_VENV)/.installed
 	NNTRAINER_VISION_PYTHON=$(VISION_VENV)/bin/python NNTRAINER_KERAS_PYTHON=$(KERAS_VENV)/bin/python \
 		$(PY) -m pytest tests/pretrained/test_*.py
+
+# LoRA on a sentence encoder, beside PyTorch with peft. It downloads the encoder.
+.PHONY: bench-lora
+bench-lora: $(RUN_ENV) $(PEER_ENV)
+	$(PY) -m pip install --quiet --editable '.[hub,text]'
+	$(PEER_PYTHON) -m pip install --quiet transformers peft
+	$(PY) bench/lora.py --peer-python $(PEER_PYTHON) --threads $(THREADS)
 
 .PHONY: bench-personalize
 bench-personalize: $(ENV) $(PEER_ENV) $(VISION_VENV)/.installed
