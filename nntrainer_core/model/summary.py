@@ -1,7 +1,7 @@
 """A plan in words and tables, for `model.summary()` and the commands."""
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.graph import Description, size_text
+from nntrainer_core.graph import size_text
 from nntrainer_core.manager import Plan
 from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.model.wording import counted, table
@@ -35,10 +35,12 @@ def plan_summary(plan: Plan) -> list[str]:
     ]
 
 
-def may_cache_features(description: Description) -> bool:
+def may_cache_features(plan: Plan) -> bool:
     """A quick test, which spares most models the cache's code."""
-    frozen = any(not layer.trainable for layer in description.layers)
-    return frozen and description.settings.cache_features
+    if not (plan.training and plan.description.settings.cache_features):
+        return False
+    network = plan.routes["train"].network
+    return not all(node.layer.trainable for node in (network.unfused or network).graph.nodes)
 
 
 def plan_tables(plan: Plan, app: AppContext) -> list[str]:
@@ -89,7 +91,7 @@ def _budget(plan: Plan) -> list[str]:
 
 
 def _cache(plan: Plan) -> list[str]:
-    if not (plan.training and may_cache_features(plan.description)):
+    if not may_cache_features(plan):
         return []
     from nntrainer_core.model.feature_cache import room_text
 

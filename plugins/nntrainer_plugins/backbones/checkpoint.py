@@ -24,7 +24,7 @@ class Safetensors(nn.Backbone):
     """A checkpoint that `save` wrote, with what it has learnt about its inputs.
 
     Without its head, a model that has class names or the loss `cross` ends in front of its last
-    layer with weights. Any other ends where it did.
+    layer with weights. Any other ends where it did. LoRA is merged.
     """
 
     examples = (nn.Example(setup=_example),)
@@ -32,6 +32,8 @@ class Safetensors(nn.Backbone):
     def read(self, source: Path) -> nn.Pretrained:
         unused: dict[str, Any] = dict.fromkeys(_NOT_NEEDED)
         model = nn.Model.load(source, app_context=self.app, batch_size=1, **unused)
+        if adapted := "lora" in model.description.model_keys:
+            model = model.merged()
         settings, plan = model.description.settings, model.plan()
         layers = self._resized(_wired(model.description), model.inputs)
         by_name = {str(layer.name): layer for layer in layers}
@@ -44,9 +46,12 @@ class Safetensors(nn.Backbone):
         for i, output in enumerate(outputs):
             if isinstance(loss := by_name.get(output), nn.Loss):
                 outputs[i] = str(loss.input_layers[0])
+        weights = {w.name: partial(_read, source, w.name, w.shape) for w in plan.weights}
+        if adapted:  # the file has the weights before the merge, so the model has to stay
+            weights = {name: partial(model.weights.__getitem__, name) for name in weights}
         return nn.Pretrained(
             layers,
-            {w.name: partial(_read, source, w.name, w.shape) for w in plan.weights},
+            weights,
             outputs,
             {key: value for key in _SETTINGS if (value := getattr(settings, key)) is not None},
         )

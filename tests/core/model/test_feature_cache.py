@@ -89,6 +89,15 @@ def test_each_sample_is_read_once_and_no_bit_changes(settings: dict[str, Any]) -
     assert history.cached_features.samples == 24
 
 
+def test_layers_that_a_pattern_freezes_are_cached() -> None:
+    def build(**more: Any) -> nn.Model:
+        layers = [layer.with_properties(trainable=True) for layer in make().description.layers]
+        keys: dict[str, Any] = {"batch_size": 8, "threads": 1, "train_only": "head", **more}
+        return nn.Model(layers, loss="cross", optimizer="adam", **keys)
+
+    assert len(compared(build)[1]) == 24
+
+
 def test_validation_gains_too() -> None:
     _, seen = compared(samples=32, validation_split=0.25)
     assert sorted(seen) == list(range(32))

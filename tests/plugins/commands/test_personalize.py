@@ -179,6 +179,17 @@ def test_a_checkpoint_with_a_composite_and_a_loss_layer(tmp_path):
     assert np.array_equal(spliced.predict(np.eye(4)), model.predict(np.eye(4)))
 
 
+def test_a_checkpoint_keeps_what_lora_has_learnt(run, base):
+    model = nn.Model.load(
+        "base.safetensors", lora="old", optimizer=nn.optimizer("sgd", learning_rate=1)
+    )
+    model.fit(X, np.arange(12) % 7)
+    model.save("lora.safetensors")
+    found = nn.Model([nn.backbone("lora.safetensors", head=True)]).predict(X)
+    np.testing.assert_allclose(found, model.predict(X), atol=1e-6)
+    assert not np.allclose(found, base.predict(X), atol=1e-4)
+
+
 @pytest.mark.parametrize("words", [["transfer.py", "--learning-rate", 0.1], ["simpleshot.py"]])
 def test_the_examples(base, capsys, words):
     write_images("test", COLOURS, 3)
