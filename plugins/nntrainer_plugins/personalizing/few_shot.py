@@ -52,7 +52,7 @@ def add_classes(model: nn.Model, x: Any, labels: Any = None) -> nn.Model:
     samples, description = Labelled.of(x, labels, lambda: model), model.description
     names, means = grown(model, samples)
     *front, last = description.layers
-    settings = description.settings.given_properties() | {"class_names": names}
+    settings: dict[str, Any] = description.settings.given_properties() | {"class_names": names}
     settings |= dict.fromkeys(["epochs", "save_path", "save_best_path"])
     wider = nn.Model([*front, last.with_properties(num_class=len(names))], **settings)
     for name in model.weights:

@@ -126,7 +126,11 @@ class _Part(nn.Producer):
         names = self._samples.names
         self._inputs, self._source = ctx.inputs, self._samples.source.with_properties()
         self._label = nn.Port("class", nn.Shape(1, 1, 1, max(len(names), 2)))
-        own = {"labels": [self._label], "label_file_order": [0], "class_names": names}
+        own: dict[str, Any] = {
+            "labels": [self._label],
+            "label_file_order": [0],
+            "class_names": names,
+        }
         self._source.open(replace(ctx, needs_labels=True, held_out=self._is_left_out, **own))
 
     def length(self) -> int:

@@ -150,8 +150,7 @@ def test_texts_with_a_backbone_that_has_a_tokenizer(run, how):
     words = {word: i for i, word in enumerate(["[PAD]", "?", "rain", "snow", "oak", "elm"])}
     vocabulary = {"type": "WordLevel", "vocab": words, "unk_token": "?"}
     tokenizer = {"pre_tokenizer": {"type": "Whitespace"}, "model": vocabulary}
-    Path("tokenizer.json").write_text(json.dumps(tokenizer))
-    notes = {"text": tokenizer_note(Path("tokenizer.json"), 0)}
+    notes = {"text": tokenizer_note(json.dumps(tokenizer).encode(), 0)}
     embedding = nn.layer("embedding", input_shape=3, in_dim=6, out_dim=8)
     nn.Model([embedding], data_notes=notes).save("base.safetensors")
     rows = "rain snow,weather\noak elm,tree\nsnow rain,Weather\nelm oak,tree\n"
