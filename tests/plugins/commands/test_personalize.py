@@ -150,8 +150,7 @@ def test_texts_with_a_backbone_that_has_a_tokenizer(run, how):
     words = {word: i for i, word in enumerate(["[PAD]", "?", "rain", "snow", "oak", "elm"])}
     vocabulary = {"type": "WordLevel", "vocab": words, "unk_token": "?"}
     tokenizer = {"pre_tokenizer": {"type": "Whitespace"}, "model": vocabulary}
-    Path("tokenizer.json").write_text(json.dumps(tokenizer))
-    notes = {"text": tokenizer_note(Path("tokenizer.json"), 0)}
+    notes = {"text": tokenizer_note(json.dumps(tokenizer).encode(), 0)}
     embedding = nn.layer("embedding", input_shape=3, in_dim=6, out_dim=8)
     nn.Model([embedding], data_notes=notes).save("base.safetensors")
     rows = "rain snow,weather\noak elm,tree\nsnow rain,Weather\nelm oak,tree\n"
@@ -177,6 +176,17 @@ def test_a_checkpoint_with_a_composite_and_a_loss_layer(tmp_path):
     model.save(path := tmp_path / "m.safetensors")
     spliced = nn.Model([nn.backbone(path)], app_context=app)
     assert np.array_equal(spliced.predict(np.eye(4)), model.predict(np.eye(4)))
+
+
+def test_a_checkpoint_keeps_what_lora_has_learnt(run, base):
+    model = nn.Model.load(
+        "base.safetensors", lora="old", optimizer=nn.optimizer("sgd", learning_rate=1)
+    )
+    model.fit(X, np.arange(12) % 7)
+    model.save("lora.safetensors")
+    found = nn.Model([nn.backbone("lora.safetensors", head=True)]).predict(X)
+    np.testing.assert_allclose(found, model.predict(X), atol=1e-6)
+    assert not np.allclose(found, base.predict(X), atol=1e-4)
 
 
 @pytest.mark.parametrize("words", [["transfer.py", "--learning-rate", 0.1], ["simpleshot.py"]])
