@@ -10,13 +10,11 @@ from contextlib import closing
 
 import numpy as np
 
-from nntrainer_core import kernels
-from nntrainer_core.context import Array, Producer, calling, random_key
+from nntrainer_core.context import Array
 from nntrainer_core.manager import Program
 from nntrainer_core.manager.halves import Back, Front, Halves, sample_bytes
 from nntrainer_core.model.feature_rows import Rows
 from nntrainer_core.model.feeding import Feed
-from nntrainer_core.model.reading import Mark
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.tensor import Tensor
 
@@ -86,39 +84,28 @@ class Shelf:
         return self._backs[samples]
 
 
-class CachedFeed(Feed):
-    """Takes the place of a feed. `refresh` may change `shelf`, and says if anything changed."""
+class CachedFeed:
+    """A feed's shortcut. `refresh` may change `shelf`, and says if anything changed."""
 
-    def __init__(self, feed: Feed, refresh: Callable[[], bool]) -> None:
-        vars(self).update(vars(feed))
+    def __init__(self, runtime: Runtime, feed: Feed, refresh: Callable[[], bool]) -> None:
+        self.feed, self.length = feed, feed.length or 0
         self.shelf: Shelf | None = None
-        self._refresh = refresh
+        self._runtime, self._refresh = runtime, refresh
         self._revision: object = None
 
-    @property
-    def repeats(self) -> bool:
-        """Whether its producer can say that the samples stay the same."""
-        return self._random_access and _has_revision(type(self._producer))
-
-    def revision(self) -> object:
-        with calling(self._producer, "revision"):
-            return self._producer.revision()
-
     def batches(
-        self, epoch: int = 0, *, shuffle: bool = False, start: int = 0, mark: Mark | None = None
-    ) -> Generator[Program, None, None]:
+        self, epoch: int, shuffle: bool, start: int
+    ) -> Generator[Program, None, int | None]:
         self._refresh()
-        if self.shelf and self._has_known_samples(epoch):
-            while self.shelf and start < (total := self.samples_per_epoch or 0):
-                start = yield from self._block(epoch, shuffle, start, total)
-            if self.shelf and start:
-                return
-        yield from super().batches(epoch, shuffle=shuffle, start=start, mark=mark)
+        if not (self.shelf and self._has_known_samples(epoch)):
+            return start
+        while self.shelf and start < (total := self.feed.samples_per_epoch or 0):
+            start = yield from self._block(epoch, shuffle, start, total)
+        return None if self.shelf and start else start
 
     def _has_known_samples(self, epoch: int) -> bool:
-        with calling(self._producer, "restart"):
-            self._producer.restart(epoch)
-        before, self._revision = self._revision, self.revision()
+        self.feed.restart(epoch)
+        before, self._revision = self._revision, self.feed.revision()
         if self.shelf and before != self._revision:
             self.shelf.forget()
         return self._revision is not None
@@ -128,15 +115,13 @@ class CachedFeed(Feed):
     ) -> Generator[Program, None, int]:
         """Some batches from `start` on. It returns how far it came before anything changed."""
         assert self.shelf is not None
-        assert self.length is not None
         size, kept = self._runtime.plan.batch_size, self.shelf.kept
         stop = min(start + max(_BLOCK_SAMPLES // size, 1) * size, total)
-        places = self._places(epoch, shuffle, start, stop)
+        places = self.feed.places(epoch, shuffle, start, stop)
         rows, missing = places.copy(), places >= kept
         missing[~missing] = ~self.shelf.holds(places[~missing])
         if missing.any():
-            whole = self.length if self._drops_last else self.length - self.length % size
-            short = np.sort(self._places(0, shuffle, whole, self.length))
+            short = np.sort(self.feed.places(0, shuffle, total - total % size, total))
             short_rows = np.where(short < kept, short, kept + np.arange(len(short)))
             in_short = np.isin(places, short)
             rows[in_short] = short_rows[np.searchsorted(short, places[in_short])]
@@ -149,8 +134,8 @@ class CachedFeed(Feed):
         with closing(self._computing(epoch, places[missing], rows[missing], size)) as computing:
             ahead = 0
             for at in range(0, len(places), size):
-                if self.before_batch:
-                    self.before_batch()
+                if self.feed.before_batch:
+                    self.feed.before_batch()
                 if self._refresh():
                     return start + at
                 ahead -= int(np.count_nonzero(missing[at : at + size]))
@@ -165,37 +150,9 @@ class CachedFeed(Feed):
         self, epoch: int, places: Array, rows: Array, batch_size: int
     ) -> Generator[int, None, None]:
         """Each step computes one batch, and gives the number of its samples."""
-        numbers = self._select(places) if self._select else places
-        with closing(_Selection(self, numbers).batches(epoch)) as batches:
+        with closing(self.feed.part(places).batches(epoch)) as batches:
             for program in batches:
                 assert self.shelf is not None
                 self.shelf.compute(rows[: program.samples], batch_size)
                 rows = rows[program.samples :]
                 yield program.samples
-
-    def _places(self, epoch: int, shuffle: bool, start: int, stop: int) -> Array:
-        """Part of an epoch's order, before any split maps it to the producer's numbers."""
-        assert self.length is not None
-        places = np.arange(start, stop, dtype=np.int64)
-        if shuffle and start < stop:
-            key = random_key(self._runtime.clock.seed, "shuffle", epoch)
-            kernels.shuffled_indices(places, start, self.length, key)
-        return places
-
-
-class _Selection(Feed):
-    """Just these samples of another feed's producer, in this order."""
-
-    def __init__(self, feed: Feed, numbers: Array) -> None:
-        super().__init__(feed._runtime, feed._producer, feed._mode)
-        self.length, self._select, self._drops_last = len(numbers), numbers.__getitem__, False
-
-
-def _has_revision(kind: type[Producer]) -> bool:
-    """A subclass that reads in its own way, maybe to augment, does not inherit the promise."""
-    for each in kind.__mro__:
-        if "revision" in vars(each):
-            return each is not Producer
-        if vars(each).keys() & {"read", "restart"}:
-            break
-    return False

@@ -42,15 +42,18 @@ class CachedFeatures:
 
 
 @contextmanager
-def cached_features(runtime: Runtime, feeds: dict[str, Feed]) -> Iterator[CachedFeatures | None]:
-    """Put cached feeds in the place of those that gain from it."""
+def cached_features(runtime: Runtime, feeds: Mapping[str, Feed]) -> Iterator[CachedFeatures | None]:
+    """Within the block, the feeds have a shortcut if any gains from it."""
     cache = _Cache(runtime, feeds)
     try:
-        if report := cache.build():
-            feeds.update(cache.feeds)
+        report = cache.build()
+        for cached in cache.feeds.values() if report else ():
+            cached.feed.shortcut = cached.batches
         yield report
     finally:
         cache.release()
+        for feed in feeds.values():
+            feed.shortcut = None
 
 
 def room_text(plan: Plan) -> str | None:
@@ -70,8 +73,8 @@ def _worthwhile(plan: Plan, mode: Mode, unsteady: set[str]) -> Halves | None:
 class _Cache:
     def __init__(self, runtime: Runtime, feeds: Mapping[str, Feed]) -> None:
         self._runtime = runtime
-        own = {name: CachedFeed(feeds[name], self._refresh) for name in _MODES if name in feeds}
-        self.feeds = {name: feed for name, feed in own.items() if feed.repeats}
+        steady = (name for name in _MODES if name in feeds and feeds[name].revision() is not None)
+        self.feeds = {name: CachedFeed(runtime, feeds[name], self._refresh) for name in steady}
         self._unsteady: dict[Mode, set[str]] = {mode: set() for mode in _MODES.values()}
         self._reported: CachedFeatures | None = None  # no later build takes more than this
         self._state: tuple[object, ...] = ()
@@ -125,11 +128,9 @@ class _Cache:
 
     def _find(self, *, probing: bool = True) -> dict[str, Halves]:
         runtime, found = self._runtime, {}
-        for name, feed in self.feeds.items():
+        for name in self.feeds:
             mode, unsteady = _MODES[name], self._unsteady[_MODES[name]]
             halves = _worthwhile(runtime.plan, mode, unsteady)
-            if halves and probing and feed.revision() is None:
-                continue
             while halves and probing and (more := self._probe(halves)):
                 halves = (
                     None if more <= unsteady else _worthwhile(runtime.plan, mode, unsteady | more)
@@ -159,10 +160,9 @@ class _Cache:
         budget_bytes = settings.memory_budget and settings.memory_budget.size_bytes
         if not budget_bytes or settings.swap_dir:
             return False
-        lengths = {name: self.feeds[name].length or 0 for name in found}
+        lengths = {name: feed.length for name, feed in self.feeds.items()}
         needed_bytes = sum(lengths[name] * sum(column_bytes(found[name])) for name in found)
-        passes = {name: feed.length or 0 for name, feed in self.feeds.items()}
-        share = sum(lengths[n] * found[n].saved_share for n in found) / sum(passes.values())
+        share = sum(lengths[n] * found[n].saved_share for n in found) / sum(lengths.values())
         room_bytes = self._room_bytes(plan)
         free_bytes = budget_bytes - plan.persistent_bytes - plan.queue_bytes
         for size_bytes in sorted({min(needed_bytes, free_bytes * i // 4) for i in (1, 3)})[::-1]:
@@ -184,7 +184,7 @@ class _Cache:
         room_bytes, disk_bytes = self._room_bytes(runtime.plan), self._disk_bytes()
         samples = memory_bytes = file_bytes = 0
         for name, halves in found.items():
-            widths, length = column_bytes(halves), self.feeds[name].length or 0
+            widths, length = column_bytes(halves), self.feeds[name].length
             row_bytes = sum(widths)
             in_memory = min((room_bytes - memory_bytes) // row_bytes, length)
             in_file = min((disk_bytes - file_bytes) // row_bytes, length - in_memory)
@@ -197,7 +197,7 @@ class _Cache:
                 samples += kept
                 memory_bytes += in_memory * row_bytes
                 file_bytes += in_file * row_bytes
-        total = sum(feed.length or 0 for feed in self.feeds.values())
+        total = sum(feed.length for feed in self.feeds.values())
         return CachedFeatures(samples, total, memory_bytes, file_bytes)
 
     def _disk_bytes(self) -> int:

@@ -34,6 +34,10 @@ if TYPE_CHECKING:
 
 _LARGEST = float(np.finfo(np.float32).max)
 
+# Given the epoch, whether it is shuffled, and a start, it serves batches without the producer. It
+# returns where reading has to take over, or None at the epoch's end.
+Shortcut = Callable[[int, bool, int], Generator[Program, None, int | None]]
+
 
 class Feed:
     """An open producer, and the mode whose buffers it fills.
@@ -54,6 +58,7 @@ class Feed:
         self._queue: BatchQueue | None = None
         self.mark: Mark | None = None  # the last that lies within the batches given so far
         self.before_batch: Callable[[], None] | None = None
+        self.shortcut: Shortcut | None = None
         with calling(producer, "length"):
             self.length = producer.length()
             if self._random_access and self.length is None:
@@ -73,6 +78,29 @@ class Feed:
         """The validation split of the same producer. Whoever asks for it closes it."""
         return Feed(self._runtime, self._producer, "evaluate", split=True)
 
+    def part(self, places: Array) -> "Feed":
+        """Just the samples at these places, in this order. Whoever asks for it closes it."""
+        numbers = self._select(places) if self._select else places
+        part = Feed(self._runtime, self._producer, self._mode)
+        part.length, part._select, part._drops_last = len(numbers), numbers.__getitem__, False
+        return part
+
+    def places(self, epoch: int, shuffle: bool, start: int, stop: int) -> Array:
+        """Part of an epoch's order, before any split maps it to the producer's numbers."""
+        key = random_key(self._runtime.clock.seed, "shuffle", epoch) if shuffle else None
+        return self._places(key, start, stop)
+
+    def restart(self, epoch: int) -> None:
+        with calling(self._producer, "restart"):
+            self._producer.restart(epoch)
+
+    def revision(self) -> object:
+        """It stays equal for as long as the samples do. None if the producer cannot say."""
+        if not (self._random_access and _has_revision(type(self._producer))):
+            return None
+        with calling(self._producer, "revision"):
+            return self._producer.revision()
+
     def batches(
         self, epoch: int = 0, *, shuffle: bool = False, start: int = 0, mark: Mark | None = None
     ) -> Generator[Program, None, None]:
@@ -80,6 +108,10 @@ class Feed:
 
         `start` and `mark` are how far an earlier pass over this epoch came.
         """
+        if self.shortcut:
+            if (rest := (yield from self.shortcut(epoch, shuffle, start))) is None:
+                return
+            start = rest
         runtime, mode, length = self._runtime, self._mode, self.length
         source, done, bound = self._begin(epoch, shuffle, start, mark), start, None
         try:
@@ -130,8 +162,7 @@ class Feed:
         order = partial(self._order, key) if self._random_access else None
         tells = self._mode == "train" and not order and type(producer).tell is not Producer.tell
         reader, self.mark = Reader(producer, self.length, order, tells=tells), mark
-        with calling(producer, "restart"):
-            producer.restart(epoch)
+        self.restart(epoch)
         if start:
             program = runtime.program(self._mode, runtime.plan.batch_size)
             reader.skip(start, mark, _buffers(runtime, program))
@@ -149,11 +180,15 @@ class Feed:
         return self._queue
 
     def _order(self, shuffle_key: int | None, start: int, stop: int) -> Array:
+        places = self._places(shuffle_key, start, stop)
+        return self._select(places) if self._select else places
+
+    def _places(self, shuffle_key: int | None, start: int, stop: int) -> Array:
         assert self.length is not None
         places = np.arange(start, stop, dtype=np.int64)
-        if shuffle_key is not None:
+        if shuffle_key is not None and start < stop:
             kernels.shuffled_indices(places, start, self.length, shuffle_key)
-        return self._select(places) if self._select else places
+        return places
 
     def _take_part(self) -> None:
         if not self._random_access or self.length is None or self.length < 2:
@@ -272,6 +307,16 @@ def _buffers(runtime: Runtime, program: Program) -> Buffers:
     ports = runtime.plan.ports
     labels = list(zip(ports.labels, program.labels, strict=False))  # none for prediction
     return Buffers(list(zip(ports.inputs, program.inputs, strict=True)), labels)
+
+
+def _has_revision(kind: type[Producer]) -> bool:
+    """A subclass that reads in its own way, maybe to augment, does not inherit the promise."""
+    for each in kind.__mro__:
+        if "revision" in vars(each):
+            return True
+        if vars(each).keys() & {"read", "restart"}:
+            break
+    return False
 
 
 def _split(runtime: Runtime, length: int) -> Split:

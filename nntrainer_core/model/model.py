@@ -1,8 +1,6 @@
 """What users call."""
 
-import operator
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,11 +9,11 @@ from typing import Any, NoReturn, Self
 
 from nntrainer_core.app_context import AppContext
 from nntrainer_core.app_context import listeners as hooks_with
-from nntrainer_core.context import Layer, Loss, Optimizer, Port, Scheduler, place_of
+from nntrainer_core.context import Layer, Loss, Optimizer, Port, Scheduler
 from nntrainer_core.errors import Error
 from nntrainer_core.graph import Description, ModelKeys, Settings
 from nntrainer_core.manager import Plan, Watcher
-from nntrainer_core.model import files, resuming, training
+from nntrainer_core.model import files, preparing, training
 from nntrainer_core.model.compiling import compile_plan
 from nntrainer_core.model.describing import as_producer, describe
 from nntrainer_core.model.feeding import feed_one_batch, open_feed
@@ -221,29 +219,11 @@ class Model:
             if batch_size is not None and not runtime.is_planned:
                 runtime.resize(batch_size)  # the model's own may not fit its budget
             runtime.require("train")
-            if x is None and y is not None:
-                raise Error("y was given without x")
-            data = dict(self.description.data_sets)
-            if x is not None:
-                data["train_set"] = as_producer(runtime.app, x, y, "train_set")
-            for name, value in ("valid_set", valid_set), ("test_set", test_set):
-                if value is not None:
-                    data[name] = as_producer(runtime.app, value, None, name)
-            if "train_set" not in data:
-                raise self._no_data("[train_set]")
-            settings = self.description.settings
-            target = settings.save_path if save_path is None else _path(save_path, runtime.app)
-            if resume and target is None:
-                raise Error("there is no save_path to resume from", place=place_of(settings))
-            if validation_split is not None:
-                settings = settings.with_properties(validation_split=validation_split)
-            training.check_one_validation(settings, data)
-            if settings.validation_split != self.description.settings.validation_split:
-                runtime.change(replace(self.description, settings=settings))
-            if resume and target and os.path.exists(target):
-                resuming.resume(runtime, target)
-                training.check_one_validation(self.description.settings, data)
-            count = self._epochs_to_run(epochs, resume)
+            data = preparing.data_sets(runtime, x, y, valid_set, test_set)
+            own = self.description.settings.save_path
+            target = own if save_path is None else _path(save_path, runtime.app)
+            preparing.begin(runtime, data, validation_split, target, resume=resume)
+            count = preparing.epochs_to_run(runtime, epochs, resume=resume)
             if batch_size is not None:
                 runtime.resize(batch_size)
             return training.fit(
@@ -273,7 +253,7 @@ class Model:
             elif "train_set" in own and self.description.settings.validation_split:
                 producer = own["train_set"]
             else:
-                raise self._no_data("[test_set] or [valid_set]")
+                raise preparing.no_data(runtime, "[test_set] or [valid_set]")
             split = producer is own.get("train_set")
             with open_feed(runtime, producer, "evaluate", split=split) as feed:
                 return evaluation(runtime, feed, class_names=self.class_names)
@@ -321,7 +301,7 @@ class Model:
             files.save(self._runtime, _path(path, self._runtime.app), properties=properties)
 
     def save_adapter(self, path: PathLike) -> None:
-        """Write the description and `weights.trainable`, with a hash of the frozen weights."""
+        """Write what sets the model apart from its base, and a hash of the rest."""
         from nntrainer_core.model import adapters
 
         with self._runtime.entered():
@@ -412,26 +392,6 @@ class Model:
         model = cls.__new__(cls)
         model._runtime = runtime
         return model
-
-    def _epochs_to_run(self, epochs: Any, resume: bool) -> int:
-        total = self.description.settings.epochs
-        if epochs is not None:
-            if not hasattr(epochs, "__index__") or epochs < 0:
-                raise Error(
-                    f"found {epochs!r}, but it needs a whole number, at least 0", key="epochs"
-                )
-            return max(operator.index(epochs) - (self.epoch if resume else 0), 0)
-        if total is not None and total <= self.epoch and not resume:
-            warnings.warn(
-                f"the model has done {self.epoch} of its {total} epochs, so there are none to run. "
-                "Ask for more epochs to go on.",
-                stacklevel=3,
-            )
-        return 1 if total is None else max(total - self.epoch, 0)
-
-    def _no_data(self, sections: str) -> Error:
-        place = place_of(self.description.settings)
-        return Error(f"no data was given, and the model has no {sections}", place=place)
 
 
 def _path(path: PathLike, app: AppContext) -> Path:

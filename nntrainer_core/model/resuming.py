@@ -1,12 +1,16 @@
-"""Going on from the file that a run saves to."""
+"""Going on from the file that a run saves to, or from where it was stopped."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from nntrainer_core.errors import Place, located
+from nntrainer_core.context import Producer
+from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.graph import Description, Settings
 from nntrainer_core.model import files
+from nntrainer_core.model.feeding import Feed
 from nntrainer_core.model.learning import LEARNT_KEYS
 from nntrainer_core.model.runtime import Runtime
 
@@ -27,12 +31,48 @@ def resume(runtime: Runtime, path: Path) -> None:
             runtime.change(before)
         raise
     runtime.clock.seed = saved.settings.seed
+    runtime.changed.update(runtime.plan.trainable)  # the run's earlier steps were on these
     for key in _KEPT_SETTINGS:
         if (value := getattr(saved.settings, key)) != getattr(before.settings, key):
-            warnings.warn(f"{path} was begun with {key} = {value}, and keeps it", stacklevel=4)
+            warnings.warn(f"{path} was begun with {key} = {value}, and keeps it", stacklevel=5)
     for key in LEARNT_KEYS:
         if getattr(saved.settings, key) != getattr(before.settings, key):
-            warnings.warn(f"{path} was begun with other {key}, and keeps that", stacklevel=4)
+            warnings.warn(f"{path} was begun with other {key}, and keeps that", stacklevel=5)
+
+
+def note_position(runtime: Runtime, producer: Producer, feed: Feed) -> None:
+    """As a run ends. Only an unfinished epoch is worth the look at all of its data."""
+    runtime.stopped_in = None
+    if runtime.run_state.samples:
+        with suppress(Error):  # it must not hide why the run has ended
+            runtime.stopped_in = _identity(producer, feed)
+
+
+def check_position(runtime: Runtime, producer: Producer, feed: Feed) -> None:
+    """An unfinished epoch goes on only where its position still means something."""
+    state = runtime.run_state
+    if not state.samples:
+        return
+    changed = state.length != feed.length
+    if runtime.has_read_data:
+        # An iterator that this process has already drawn from, or a new one, has nothing to skip.
+        once = any(isinstance(value, Iterator) for value in producer.given_properties().values())
+        changed = changed or once or runtime.stopped_in != _identity(producer, feed)
+    elif changed:
+        warnings.warn(
+            f"the training data has changed its length since the checkpoint, so epoch "
+            f"{runtime.epoch + 1} starts again",
+            stacklevel=4,
+        )
+    if changed:
+        state.samples, state.loss, state.mark = 0, 0.0, None
+
+
+def _identity(producer: Producer, feed: Feed) -> object:
+    """A revision need only tell apart the states of one source, so the source counts too."""
+    given = {k: v for k, v in producer.given_properties().items() if k != "buffer_size"}
+    source = {key: value for key, value in given.items() if isinstance(value, str | int | Path)}
+    return type(producer), source, feed.revision()
 
 
 def _as_saved(runtime: Runtime, path: Path) -> Description:

@@ -51,11 +51,14 @@ class Runtime:
         self.description = replace(description, first_weights={})
         self.first_weights = description.first_weights
         self.pretrained = frozenset(self.first_weights)
+        self.changed: set[str] = set()  # the weights that are no longer as their base has them
+        self._has_trained = False  # in this arena, whose trainable weights so are among those
         self.app = app
         self.clock = Clock(description.settings.seed)
         self.epoch = 0
         self.run_state = RunState()
         self.has_read_data = False  # whether the position in `run_state` was reached here
+        self.stopped_in: object = None  # which data that position is in, where that is known
         self.learnt: set[str] = set()  # the keys of [Model] that came from data, not from the user
         self.fitting_settings: Settings | None = None  # the last found to fit the model's ports
         self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
@@ -104,6 +107,11 @@ class Runtime:
     def progress(self) -> Progress:
         firsts = dict(self._first_iterations)
         return Progress(self.epoch, self.clock.iteration, firsts, self.run_state)
+
+    def stands_in_a_file(self) -> None:
+        """After a whole save or load. If nothing of an earlier base is left, this is the base."""
+        if len(self.changed.union(self.plan.trainable)) >= len(self.plan.weights):
+            self.changed, self._trained_plan = set(), False
 
     def change(self, description: Description, *, move: bool = False) -> None:
         """Take a changed description. If it cannot be planned or held, the old one stays."""
@@ -176,6 +184,9 @@ class Runtime:
     def train(self, program: Program) -> float:
         """Run a training step on the batch that the program's buffers hold."""
         self._set_rate()
+        if not self._has_trained:
+            self._has_trained = True
+            self.changed.update(self.plan.trainable)
         with deferred_interrupts():
             self._run(program)
             self.clock.iteration += 1
@@ -221,6 +232,7 @@ class Runtime:
         twin = Runtime(replace(self.description, settings=settings), self.app)
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
+        twin.stopped_in, twin.changed = self.stopped_in, set(self.changed)
         twin.holds_half_a_step, twin.learnt = self.holds_half_a_step, set(self.learnt)
         twin.first_weights, twin.pretrained = self.first_weights, self.pretrained
         twin._first_iterations = dict(self._first_iterations)
@@ -280,7 +292,7 @@ class Runtime:
             arena = Arena(plan)
             arena.take_over(old, self.clock.seed, release=release, coming=self.first_weights)
             self._put_first_weights(arena)
-            self._arena = arena
+            self._arena, self._has_trained = arena, False
             self._programs.clear()
             self._first_iterations = {
                 entry: self._first_iterations.get(entry, self.clock.iteration)

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,10 +14,10 @@ import pluggy
 from nntrainer_core.app_context import listeners
 from nntrainer_core.context import Producer, place_of
 from nntrainer_core.errors import Error, Place, located
-from nntrainer_core.graph import Settings
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.model import files
 from nntrainer_core.model.feeding import Feed, open_feed
+from nntrainer_core.model.resuming import check_position, note_position
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.scoring import Score, score
 from nntrainer_core.model.summary import may_cache_features
@@ -104,7 +104,9 @@ def fit(
         # Whatever can be refused is refused before the first step, not an hour after it.
         feeds = _open(runtime, data_sets, epochs, stack)
         _check_saving(runtime, save_path, validates="valid_set" in feeds)
-        _check_position(runtime, data_sets["train_set"], feeds["train_set"].length)
+        check_position(runtime, data_sets["train_set"], feeds["train_set"])
+        stack.callback(note_position, runtime, data_sets["train_set"], feeds["train_set"])
+        _check_learning(runtime, epochs)
         state = runtime.run_state
         if state.finished and not resumed:
             state.callbacks = {}
@@ -125,15 +127,6 @@ def fit(
         hooks.on_fit_begin(run=run)
         _Loop(runtime, run, hooks, feeds, shuffle).run()
     return run.history
-
-
-def check_one_validation(settings: Settings, data_sets: Mapping[str, Producer]) -> None:
-    if settings.validation_split and "valid_set" in data_sets:
-        raise Error(
-            "there is a valid_set too. Leave that out, or set this to 0.",
-            key="validation_split",
-            place=place_of(settings),
-        )
 
 
 class _Loop:
@@ -302,17 +295,8 @@ def _check_saving(runtime: Runtime, save_path: Path | None, *, validates: bool) 
         warnings.warn(f"{where}: not written, as there is no validation set", stacklevel=4)
 
 
-def _check_position(runtime: Runtime, producer: Producer, length: int | None) -> None:
-    """An unfinished epoch goes on only where its position still means something."""
-    state = runtime.run_state
-    # An iterator that this process has already drawn from, or a new one, has nothing to skip.
-    once = any(isinstance(value, Iterator) for value in producer.given_properties().values())
-    changed = state.samples and state.length != length
-    if changed and not runtime.has_read_data:
-        warnings.warn(
-            f"the training data has changed its length since the checkpoint, so epoch "
-            f"{runtime.epoch + 1} starts again",
-            stacklevel=4,
-        )
-    if changed or (once and runtime.has_read_data):
-        state.samples, state.loss, state.mark = 0, 0.0, None
+def _check_learning(runtime: Runtime, epochs: int) -> None:
+    settings = runtime.description.settings
+    chosen = settings.train_only or settings.freeze or runtime.pretrained
+    if epochs and chosen and not runtime.plan.trainable:
+        warnings.warn("every weight is frozen, so training changes nothing", stacklevel=4)
