@@ -112,15 +112,6 @@ class Runtime:
             self._move_into(plan, self._arena, release=True)
         self.description, self._plan = description, plan
 
-<<<<<<< HEAD
-    def take_plan(self, plan: Plan) -> None:
-        """Another plan of the same description."""
-        if self._arena:
-            self._move_into(plan, self._arena, release=True)
-        self._plan = plan
-
-=======
->>>>>>> cache
     def redescribe(self, description: Description) -> None:
         """Like `change`, for a description from outside, in which anything may differ."""
         scheduler, old = choose_scheduler(description, self.app), self.description
@@ -132,15 +123,12 @@ class Runtime:
             self.change(description, move=True)
         self.description, self._scheduler = description, scheduler
         self.clock.seed = description.settings.seed
-<<<<<<< HEAD
-=======
 
     def take_plan(self, plan: Plan) -> None:
         """Another plan of the same description."""
         if self._arena:
             self._move_into(plan, self._arena, release=True)
         self._plan = plan
->>>>>>> cache
 
     def resize(self, batch_size: int) -> None:
         with located(place_of(self.description.settings)):
