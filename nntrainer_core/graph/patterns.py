@@ -45,8 +45,14 @@ class Patterns(tuple[str, ...]):
     def __str__(self) -> str:
         return ", ".join(self)
 
+    def check_start(self) -> None:
+        """For a list that starts from nothing."""
+        if self and self[0].startswith("!"):
+            raise Error(f"{shown(self[0])} has nothing to take from. Write *, {self[0][:40]}")
+
     def matching(self, layers: Iterable[str], what: str = "layer") -> set[str]:
         """The names that they mean, less those after a `!`. One that means none is an error."""
+        self.check_start()
         names, found = list(layers), set[str]()
         for rule in self:
             pattern = rule.removeprefix("!")

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from nntrainer_core.context import place_of
 from nntrainer_core.errors import Error, located
 from nntrainer_core.graph import Graph, Node, Settings
-from nntrainer_core.graph.patterns import matches_layer, no_match
+from nntrainer_core.graph.patterns import Patterns, matches_layer, no_match
 from nntrainer_core.manager.finalize import FinalNode, Network, finalize
 from nntrainer_core.tensor import Tensor, TensorKind
 
@@ -43,6 +43,8 @@ class Names:
 def with_choices(graph: Graph, settings: Settings) -> Graph:
     """The graph with `train_only`, `freeze` and `rate_factors` written into its nodes."""
     names = Names(graph, settings)
+    with located(place_of(settings), "train_only"):
+        Patterns(settings.train_only).check_start()
     opposite = [f"!{pattern}".removeprefix("!!") for pattern in settings.train_only]
     only = ["*", *opposite] if opposite else []
     trains: dict[Tensor, bool] = {}

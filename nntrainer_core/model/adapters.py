@@ -42,11 +42,14 @@ def save(runtime: Runtime, path: Path) -> None:
             raise Error(
                 f"a {path.suffix} file cannot hold an adapter. Save to a .safetensors file."
             )
-        held = set(runtime.plan.trainable)
+        held = runtime.apart_from_base | files.added_by_keys(runtime)
         if len(held) in (0, len(runtime.plan.weights)):
+            why = "none is frozen" if held else "none trains"
+            if len(runtime.plan.trainable) < len(held):
+                why = "all have changed since they were last in a file"
             raise Error(
                 "an adapter holds the weights that train, beside a base of frozen ones, but here "
-                f"{'none is frozen' if held else 'none trains'}. Save the whole model."
+                f"{why}. Save the whole model."
             )
 
     def alone(whole: Snapshot) -> Snapshot:
@@ -72,6 +75,24 @@ def check_base(runtime: Runtime, path: Path, wanted: str, base: str = "this mode
                 f"the adapter is for another base: it needs frozen weights with the hash "
                 f"{wanted[:12]}, but {base} have {found[:12]}"
             )
+
+
+def check_keys(runtime: Runtime, path: Path) -> None:
+    """A plugin's keys may say what its weights mean, as a scale does. Patterns say only where."""
+    sections = files.described_in(path, runtime.app)
+    stored = next((each.values for each in sections if each.name == "model"), {})
+    with located(Place(file=str(path))):
+        for own in runtime.description.model_keys.values():
+            declared = own.declared_properties()
+            given = {key: value for key, value in stored.items() if key in declared}
+            theirs = type(own)(**given) if given else own
+            for key in declared:
+                found, needed = getattr(own, key), getattr(theirs, key)
+                if found != needed and not isinstance(found, tuple):
+                    raise Error(
+                        f"the adapter has {key} = {needed}, but the model has {found}. To make "
+                        "its own model, give it as adapter= (--adapter) in loading its base."
+                    )
 
 
 def load(

@@ -53,6 +53,7 @@ def load(
             report = load_weights(runtime, path, progress=not skip, skip=skip, partial=None)
             given = {*keywords, *(key.lower().removeprefix("model.") for key in overrides)}
             forget_skipped(runtime, report.loaded, given)
+            runtime.changed |= {weight.name for weight in runtime.plan.weights} - {*report.loaded}
     elif skip:
         raise Error("it holds no weights, so there are none to skip", place=Place(file=str(path)))
     return runtime
@@ -127,9 +128,10 @@ def load_weights(
     with reading(path, runtime.app, "read_base") as reader:
         base = reader.read_base(path)
     if base and not base_is_checked:
-        from nntrainer_core.model.adapters import check_base
+        from nntrainer_core.model.adapters import check_base, check_keys
 
         check_base(runtime, path, base)
+        check_keys(runtime, path)
     report = _matched(runtime, path, skip, bool(base) or partial)
     if report.missing and partial is None and not base:
         progress = False  # a model with new weights begins a new run
@@ -148,6 +150,10 @@ def load_weights(
             runtime.restore(stored)
         if len(weights) == len(whole.weights) or (base and not skip):
             runtime.holds_half_a_step = False
+        if base:
+            runtime.changed.update(weights)
+        elif len(weights) == len(whole.weights):
+            runtime.stands_in_a_file()
     return report
 
 
@@ -169,7 +175,7 @@ def _matched(runtime: Runtime, path: Path, skip: Sequence[str], partial: bool | 
             return LoadReport(tuple(needed))
         report = match(needed, stored, skip)
         if not partial:
-            added = _added_by_keys(runtime) if report.missing else set()
+            added = added_by_keys(runtime) if report.missing else set()
             missing = tuple(name for name in report.missing if name not in added)
             refuse_misfits(replace(report, missing=missing), offer_partial=partial is not None)
         elif needed and not report.loaded:
@@ -178,7 +184,7 @@ def _matched(runtime: Runtime, path: Path, skip: Sequence[str], partial: bool | 
         return report
 
 
-def _added_by_keys(runtime: Runtime) -> set[str]:
+def added_by_keys(runtime: Runtime) -> set[str]:
     """The weights that plugins' keys of [Model] add. A file from before them may lack these."""
     if not (description := runtime.description).model_keys:
         return set()
@@ -220,6 +226,8 @@ def save(
     snapshot = replace(snapshot, sections=sections)
     with atomic_write(path) as file, located(Place(file=str(path))):
         writer.write(file, snapshot)
+    if writer.holds_weights and not part:
+        runtime.stands_in_a_file()
 
 
 def _export(runtime: Runtime, path: Path, writer: Format) -> None:
@@ -288,6 +296,8 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
     for node in (network.unfused or network).nodes.values():
         for request in node.contract.weights.values():
             users.setdefault(request.tensor.name, []).append(node.layer)
+    own = runtime.apart_from_base
+    changed = sorted(own - {*arena.plan.trainable}) if len(own) < len(arena.plan.weights) else []
     values = arena.target if loading else arena.source
     return Snapshot(
         sections=(),
@@ -297,7 +307,7 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
             entry: {key: arena.logical(state) for key, state in states.items()}
             for entry, states in arena.plan.training_states.items()
         },
-        progress=runtime.progress,
+        progress=replace(runtime.progress, changed=changed),
         users=users,
         pretrained=runtime.pretrained,
     )

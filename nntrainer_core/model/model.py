@@ -11,14 +11,14 @@ from nntrainer_core.app_context import AppContext
 from nntrainer_core.app_context import listeners as hooks_with
 from nntrainer_core.context import Layer, Loss, Optimizer, Port, Scheduler
 from nntrainer_core.errors import Error
-from nntrainer_core.graph import Description, ModelKeys, Settings
+from nntrainer_core.graph import Description, Settings
 from nntrainer_core.manager import Plan, Watcher
 from nntrainer_core.model import files, preparing, training
 from nntrainer_core.model.compiling import compile_plan
 from nntrainer_core.model.describing import as_producer, describe
 from nntrainer_core.model.feeding import feed_one_batch, open_feed
 from nntrainer_core.model.matching import LoadReport, skip_patterns
-from nntrainer_core.model.model_keys import split_keys
+from nntrainer_core.model.model_keys import owner_of_key, split_keys
 from nntrainer_core.model.one_batch import predict_one_batch
 from nntrainer_core.model.profiling import Profile, Profiler
 from nntrainer_core.model.runtime import Runtime
@@ -370,11 +370,8 @@ class Model:
 
     def __setattr__(self, name: str, value: Any) -> None:
         fixed = {"loss", "optimizer", "scheduler", *Settings.declared_properties()}
-        types = (
-            self._runtime.app.providers(ModelKeys.plugin_group) if "_runtime" in vars(self) else ()
-        )
-        fixed |= {name for each in types if f"{name}_".startswith(f"{each.name}_")}
-        if name in fixed - {"batch_size", "accumulate_steps"}:
+        plugins = "_runtime" in vars(self) and owner_of_key(name, self._runtime.app)
+        if plugins or name in fixed - {"batch_size", "accumulate_steps"}:
             raise Error(f"it is fixed once the model is made: pass {name}= then", key=name)
         super().__setattr__(name, value)
 

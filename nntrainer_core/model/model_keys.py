@@ -9,14 +9,14 @@ from nntrainer_core.errors import Error, suggestion
 from nntrainer_core.graph import ModelKeys, Settings
 
 
-def _owner(key: str, app: AppContext) -> str | None:
+def owner_of_key(key: str, app: AppContext) -> str | None:
     """The type that a key would belong to, from the names alone, so that nothing is imported."""
     names = (provider.name for provider in app.providers(ModelKeys.plugin_group))
     return max((n for n in names if f"{key.lower()}_".startswith(f"{n}_")), key=len, default=None)
 
 
 def provider_of_key(key: str, app: AppContext) -> str:
-    if (name := _owner(key, app)) is None:
+    if (name := owner_of_key(key, app)) is None:
         types = (each.name for each in app.providers(ModelKeys.plugin_group))
         hint = suggestion(key, {*Settings.declared_properties(), *types})
         raise Error(f"there is no such property. {hint}", key=key)
@@ -38,7 +38,7 @@ def split_keys(
 def _created(name: str, values: Mapping[str, Any], app: AppContext) -> ModelKeys:
     cls = app.find(ModelKeys, name)
     for key in cls.declared_properties():
-        if key in Settings.declared_properties() or _owner(key, app) != name:
+        if key in Settings.declared_properties() or owner_of_key(key, app) != name:
             raise Error(
                 f"{cls.__name__} declares the key '{key}', but as the type '{name}' it may have "
                 f"only {name} and {name}_..., and none that belongs to another"

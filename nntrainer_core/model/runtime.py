@@ -108,10 +108,17 @@ class Runtime:
         firsts = dict(self._first_iterations)
         return Progress(self.epoch, self.clock.iteration, firsts, self.run_state)
 
+    @property
+    def apart_from_base(self) -> set[str]:
+        """The weights that training may change, and those that a base cannot give as they are."""
+        names = {weight.name for weight in self.plan.weights}
+        fresh = {name for name in names if self.pretrained and name.lower() not in self.pretrained}
+        return names & self.changed | fresh | {*self.plan.trainable}
+
     def stands_in_a_file(self) -> None:
         """After a whole save or load. If nothing of an earlier base is left, this is the base."""
-        if len(self.changed.union(self.plan.trainable)) >= len(self.plan.weights):
-            self.changed, self._trained_plan = set(), False
+        if len(self.apart_from_base) == len(self.plan.weights):
+            self.changed, self._has_trained = set(), False
 
     def change(self, description: Description, *, move: bool = False) -> None:
         """Take a changed description. If it cannot be planned or held, the old one stays."""
@@ -213,6 +220,7 @@ class Runtime:
         arena, restored = self.training_arena, progress.first_iterations
         self.epoch, self.clock.iteration = progress.epoch, progress.iteration
         self.run_state, self.has_read_data = progress.run, False
+        self.changed.update(progress.changed)
         for entry, states in arena.plan.training_states.items():
             self._first_iterations[entry] = restored.get(entry, progress.iteration)
             for state in () if entry in restored else states.values():

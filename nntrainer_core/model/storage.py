@@ -38,13 +38,15 @@ class Progress:
     """Completed epochs and steps.
 
     `first_iterations` has an entry for each weight with optimizer state: the iteration at which
-    that state began, from which an optimizer counts the weight's updates.
+    that state began, from which an optimizer counts the weight's updates. `changed` names
+    the frozen weights that differ from the model's base, and so belong in an adapter.
     """
 
     epoch: int = 0
     iteration: int = 0
     first_iterations: Mapping[str, int] = field(default_factory=dict)
     run: RunState = field(default_factory=RunState)
+    changed: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class Weights(Mapping[str, Array]):
             if is_narrow(weight) and not is_narrow(planned):
                 weight, arena = planned, self._runtime.training_arena
             copy_in_pieces(array.reshape(weight.shape), arena.target(weight))
+            self._runtime.changed.add(weight.name)
 
     def __iter__(self) -> Iterator[str]:
         with self._runtime.entered():

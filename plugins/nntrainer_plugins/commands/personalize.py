@@ -13,7 +13,7 @@ from nntrainer_plugins.commands.arguments import count, path
 from nntrainer_plugins.commands.given_data import add_property_argument, given_properties
 from nntrainer_plugins.commands.wording import plan_totals
 from nntrainer_plugins.personalizing import few_shot
-from nntrainer_plugins.personalizing.features import Features, unit_length
+from nntrainer_plugins.personalizing.features import Features, is_bare, unit_length
 from nntrainer_plugins.personalizing.labelled import Labelled, is_folder
 from nntrainer_plugins.producers.classes import listed
 
@@ -47,7 +47,7 @@ class Personalize(nn.Command):
         add_property_argument(parser)
         add("-o", "--output", metavar="FILE", type=path, required=True, help="a .safetensors file")
         add("--output-layer", metavar="NAME", help="take the features from this node")
-        add("--input-shape", metavar="SHAPE", help="the backbone's, as in 3:160:160")
+        add("--input-shape", metavar="SHAPE", help="in the backbone's order, as in 3:160:160")
         add("--mean", metavar="R,G,B", type=_numbers, help="to subtract from pixels of 0 to 1")
         add("--std", metavar="R,G,B", type=_numbers, help="to divide them by after that")
         add(
@@ -80,8 +80,8 @@ class Personalize(nn.Command):
 
         @cache
         def features() -> Features:
-            backbone = nn.backbone(args.backbone, **_given(args, "output_layer", "input_shape"))
-            return Features.of(backbone, from_images=is_folder(args.data), threads=args.threads)
+            keys = _given(args, "output_layer", "input_shape", "threads")
+            return Features.of(args.backbone, from_images=is_folder(args.data), **keys)
 
         def reader() -> nn.Model:
             return nn.Model.load(args.add_to, **settings) if args.add_to else features().alone
@@ -89,7 +89,8 @@ class Personalize(nn.Command):
         samples = Labelled.of(args.data, None, reader, given_properties(args))
         if not args.add_to:
             samples.need_two_classes()
-        training, held = samples.split(checked.validation_split, checked.seed)
+        known = (reader().class_names or ()) if args.add_to else ()
+        training, held = samples.split(checked.validation_split, checked.seed, {*known})
         self.say(
             f"{nn.counted(len(samples), 'sample')} of {listed(samples.names)}: "
             f"{len(training):,} to learn from, {len(held):,} held out"
@@ -99,6 +100,9 @@ class Personalize(nn.Command):
             model = _with_more_classes(args, training, settings)
         else:
             settings |= _scaling(args, features())
+            self.say(f"Features: {features().width:,} from '{features().node}'")
+            if is_bare(args.backbone) and "input_scaling" not in settings:
+                self.say("Pixels: from 0 to 1, since there is no --mean or --std")
             if args.simpleshot:
                 model = few_shot.learn_means(features(), training, args.simpleshot, None, settings)
             else:

@@ -87,7 +87,8 @@ class Checkpoint(nn.Format):
             return None
         counters = notes[_PROGRESS]
         firsts = {name: counters["first_iterations"][name] for name in restored}
-        return nn.Progress(counters["epoch"], counters["iteration"], firsts, counters["run"])
+        kept = {key: counters[key] for key in ("epoch", "iteration", "run", "changed")}
+        return nn.Progress(first_iterations=firsts, **kept)
 
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
         tensors = {**snapshot.weights, **_by_tensor_name(snapshot.optimizer_state)}
@@ -140,7 +141,7 @@ def _notes(metadata: Mapping[str, str]) -> dict[str, Any]:
     if any(first > progress["iteration"] for first in progress["first_iterations"].values()):
         raise _damaged(_PROGRESS)
     progress["run"] = run_state(progress.get("run", {}))
-    if progress["run"] is None:
+    if progress["run"] is None or not _fits(progress.setdefault("changed", []), [str]):
         raise _damaged(_PROGRESS)
     return notes
 

@@ -11,7 +11,8 @@ def progress_text(progress: nn.Progress) -> str:
     kept = {key: value for key, value in progress.run.callbacks.items() if _is_json(key, value)}
     # `finished` is only about the callbacks' state, so without any it must not tell files apart.
     run = vars(progress.run) | {"finished": progress.run.finished and bool(kept), "callbacks": kept}
-    return json.dumps(vars(progress) | {"run": run})
+    entries = vars(progress) | {"run": run}
+    return json.dumps({k: v for k, v in entries.items() if k != "changed" or v})
 
 
 def _is_json(key: str, value: Any) -> bool:

@@ -10,6 +10,7 @@ import nntrainer_core as nn
 Source: TypeAlias = str | os.PathLike[str] | nn.Layer
 
 _IMAGE_CHANNELS = (1, 3, 4)
+_LINEAR = ("fully_connected", "conv2d")
 # More samples at once make a backbone no faster, and its memory grows with them.
 _MOST_AT_ONCE = 8
 
@@ -21,12 +22,20 @@ class Features:
     layers: Sequence[nn.Layer]
     width: int
     inputs: Sequence[nn.Port]
+    node: str  # the backbone's, from which they come
     alone: nn.Model  # the backbone, for plans only, until `model` is called
 
     @classmethod
-    def of(cls, source: Source, *, from_images: bool, threads: Any = None) -> Self:
-        backbone = source if isinstance(source, nn.Layer) else nn.backbone(source)
+    def of(cls, source: Source, *, from_images: bool, threads: Any = None, **keys: Any) -> Self:
+        """`keys` are the backbone's, unless it is a layer already."""
+        backbone = source if isinstance(source, nn.Layer) else nn.backbone(source, **keys)
         alone = nn.Model([backbone], batch_size=_MOST_AT_ONCE, threads=threads)
+        uncut = not isinstance(source, nn.Layer) and "output_layer" not in keys
+        if uncut and is_bare(source) and (node := _before_classifier(alone)):
+            del alone
+            return cls.of(
+                source, from_images=from_images, threads=threads, output_layer=node, **keys
+            )
         if len(alone.outputs) > 1:
             names = ", ".join(port.name.partition("/")[2] for port in alone.outputs)
             raise nn.Error(f"the backbone has several outputs: {names}", key="output_layer")
@@ -47,7 +56,8 @@ class Features:
             layers += (nn.layer("reduce_mean", name=f"pool{axis}", axis=axis) for axis in axes)
         else:
             width = channel
-        return cls([*layers, nn.layer("flatten", name="features")], width, inputs, alone)
+        layers.append(nn.layer("flatten", name="features"))
+        return cls(layers, width, inputs, alone.outputs[0].name.partition("/")[2], alone)
 
     def samples_at_once(self, settings: nn.Settings, beside_bytes: int) -> int:
         """A divisor of the batch size. It fits a budget as it is, if any does, which spares the
@@ -66,6 +76,28 @@ class Features:
     def model(self, head: Sequence[nn.Layer], **keywords: Any) -> nn.Model:
         vars(self).pop("alone", None)  # a runner may hold its whole file for the weights
         return nn.Model([*self.layers, *head], **keywords)
+
+
+def is_bare(source: Source) -> bool:
+    """Whether it is a file that says neither how to scale its inputs, nor what its head is."""
+    return str(source).lower().endswith((".onnx", ".tflite"))
+
+
+def _before_classifier(alone: nn.Model) -> str | None:
+    """What the last layer with weights reads, if it is linear and gives the scores at the end."""
+    weighted, app = (
+        [each for each in alone.plan().layers if each.parameters],
+        nn.AppContext.default(),
+    )
+    if len(weighted) < 2 or len(alone.outputs) > 1:
+        return None
+    last, scores = weighted[-1], alone.outputs[0].shape.sample_size
+    linear = isinstance(last.layer, tuple(app.find(nn.Layer, name) for name in _LINEAR))
+    if not (
+        linear and max(last.output_shapes[0].sample) == last.output_shapes[0].sample_size == scores
+    ):
+        return None
+    return str(last.layer.input_layers[0]).partition("/")[2]
 
 
 def unit_length() -> nn.Layer:

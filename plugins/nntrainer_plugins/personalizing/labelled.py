@@ -1,7 +1,7 @@
 """Samples whose classes are known before there is a model for them."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -75,12 +75,17 @@ class Labelled:
         if len(self.names) < 2:
             raise nn.Error(f"found only the class {listed(self.names)}, but it needs at least two")
 
-    def split(self, share: float, seed: int) -> tuple[Self, Self]:
-        """What is left, and what is held out: that share of each class, but never all or none."""
+    def split(self, share: float, seed: int, known: Collection[str] = ()) -> tuple[Self, Self]:
+        """What is left, and what is held out: that share of each class, but never all or none.
+
+        None is of a `known` class, since a model may have seen these very samples before.
+        """
         order = np.empty(len(self), np.int64)
         nn.kernels.shuffled_indices(order, 0, len(self), nn.random_key(seed, "held out"))
         held = np.zeros(len(self), bool)
         for number, name in enumerate(self.names if share else ()):
+            if name in known:
+                continue
             own = order[self.classes[order] == number]
             if len(own) < 2:
                 raise nn.Error(

@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.producers import revisions
 from nntrainer_plugins.producers.classes import class_numbers, folded, in_order, listed
 from nntrainer_plugins.producers.csv_columns import Cells, find_columns
 from nntrainer_plugins.producers.csv_file import DELIMITERS, Table
@@ -64,6 +65,7 @@ class Csv(TableProducer):
     examples = (nn.Example(setup=_example, input_shape=2, label_shape=3),)
 
     def open(self, ctx: nn.DataContext) -> None:
+        self._revision = revisions.of_files([self.path])  # the table is copied now
         try:
             trained = _Layout(**ctx.notes.get("csv", {}))
         except (TypeError, AttributeError):
@@ -77,7 +79,7 @@ class Csv(TableProducer):
             self._load(table, trained, open_spool(self._files))
 
     def revision(self) -> object:
-        return 0  # the table was copied when it was opened
+        return self._revision
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for rows, stored in self._records.read(indices):

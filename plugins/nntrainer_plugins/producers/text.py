@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.producers import revisions
 from nntrainer_plugins.producers.classes import class_numbers, folded
 from nntrainer_plugins.producers.csv_columns import Cells, find_columns
 from nntrainer_plugins.producers.csv_file import DELIMITERS, Row, Table
@@ -53,6 +54,7 @@ class Text(TableProducer):
     examples = (nn.Example(setup=_example, input_shape=4, label_shape=3),)
 
     def open(self, ctx: nn.DataContext) -> None:
+        self._revision = revisions.of_files([self.path])  # the table is copied now
         self._ctx, self._files = ctx, ExitStack()
         note = ctx.notes.get("text")
         if note is None and self.tokenizer:
@@ -81,7 +83,7 @@ class Text(TableProducer):
         self._tokenizer.warn_of_cuts(self.path)
 
     def revision(self) -> object:
-        return 0  # the table was copied when it was opened
+        return self._revision
 
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for rows, ids in self._records.read(indices):

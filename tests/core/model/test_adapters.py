@@ -238,3 +238,85 @@ def test_the_commands_take_an_adapter(capsys):
     refused = run("convert", "other.safetensors", "no.safetensors", "--adapter", "me.safetensors")
     assert "for another base" in refused.error
     assert not Path("no.safetensors").exists()
+
+
+def staged():
+    """The first layer is trained, and then frozen."""
+    model = personal(train_only="fc, head")
+    model.set_trainable("fc", False)
+    model.fit(X, Y)
+    return model
+
+
+def through_a_checkpoint():
+    staged().save("whole.safetensors")
+    return nn.Model.load("whole.safetensors", optimizer=None)
+
+
+def resumed():
+    personal(train_only="fc, head").save("run.safetensors")
+    keys = {"lora": "attention", "lora_rank": 2, "train_only": "fc, head", "skip": "head"}
+    model = nn.Model.load("base.safetensors", overrides={"head.unit": 3}, **keys)
+    model.fit(X, Y, epochs=3, save_path="run.safetensors", resume=True)
+    model.set_trainable("fc", False)
+    return model
+
+
+def through_an_adapter():
+    personal(train_only="fc, head").save_adapter("first.safetensors")
+    return nn.Model.load("base.safetensors", adapter="first.safetensors", train_only="head")
+
+
+def set_by_hand():
+    (model := personal()).weights["fc/bias"] = [1, 2, 3, 4]
+    return model
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        staged,
+        lambda: staged().clone(),
+        through_a_checkpoint,
+        resumed,
+        through_an_adapter,
+        set_by_hand,
+        lambda: personal(freeze="*loraA"),
+        lambda: personal(freeze="head"),
+    ],
+)
+def test_an_adapter_holds_the_frozen_weights_that_its_base_has_not(make):
+    (model := make()).save_adapter("me.safetensors")
+    assert "attention/key_fc_weight" not in load_file("me.safetensors")
+    assert same_weights(nn.Model.load("base.safetensors", adapter="me.safetensors"), model)
+
+
+def test_a_model_that_was_trained_whole_has_its_last_file_as_its_base():
+    (model := network()).fit(X, Y % 2)
+    model.set_trainable("fc", False)
+    with pytest.raises(nn.Error, match="all have changed"):
+        model.save_adapter("me.safetensors")
+    model.save("base.safetensors")
+    model.fit(X, Y % 2)
+    model.save_adapter("me.safetensors")
+    assert set(load_file("me.safetensors")) == set(model.weights.trainable)
+    assert same_weights(nn.Model.load("base.safetensors", adapter="me.safetensors"), model)
+
+
+def test_an_adapter_is_not_switched_to_under_another_scale():
+    personal(lora_alpha=16).save_adapter("other.safetensors")
+    before = dict((model := personal()).weights)
+    with pytest.raises(nn.Error, match="has lora_alpha = 16, but the model has 5"):
+        model.load_weights("other.safetensors")
+    assert same_weights(model, before)
+
+
+@pytest.mark.parametrize("key", ["lora", "train_only"])
+def test_an_exception_to_nothing_is_refused(key):
+    with pytest.raises(nn.Error, match=rf"{key}: .*Write \*, !head"):
+        network(**{key: "!head"}).plan()
+
+
+def test_patterns_that_leave_nothing_to_train_are_warned_of():
+    with pytest.warns(UserWarning, match="every weight is frozen"):
+        network(freeze="*").fit(X, Y % 2)

@@ -197,3 +197,20 @@ def test_the_examples(base, capsys, words):
     )
     (line,) = (each for each in capsys.readouterr().out.splitlines() if "the backbone" in each)
     assert line.endswith("test accuracy 100.0%")
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+def test_a_files_classifier_is_cut_off(run, base, suffix):
+    base.save(name := f"whole.{suffix}")
+    expected = simple_shot("base.safetensors", "train", variant="un").weights["classes/map"]
+    words = ["--backbone", name, "--data", "train", "--simpleshot", "un", "--validation-split", 0]
+    assert "Features: 12 from" in run(*START[:-1], *words).out
+    for model in nn.Model.load("m.safetensors"), simple_shot(name, "train", variant="un"):
+        np.testing.assert_allclose(model.weights["classes/map"], expected, atol=1e-5)
+
+
+def test_samples_that_a_model_may_have_seen_are_not_scored(run, base):
+    run(*USUAL, "--simpleshot")
+    write_images("train", {"amber": (220, 200, 20)}, 5)
+    result = run(*START, "--add-to", "m.safetensors", "--data", "train").json
+    assert result["held_out"]["samples"] == 1
