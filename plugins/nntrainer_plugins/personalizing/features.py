@@ -39,6 +39,8 @@ class Features:
         if len(alone.outputs) > 1:
             names = ", ".join(port.name.partition("/")[2] for port in alone.outputs)
             raise nn.Error(f"the backbone has several outputs: {names}", key="output_layer")
+        if from_images and "text" in (alone.description.settings.data_notes or {}):
+            raise nn.Error("the backbone reads texts, so it needs a CSV file, and not a folder")
         inputs, (channel, height, width) = alone.inputs, alone.outputs[0].shape.sample
         layers, (first, *_, last) = [backbone], inputs[0].shape.sample
         channels_last = first not in _IMAGE_CHANNELS and last in _IMAGE_CHANNELS

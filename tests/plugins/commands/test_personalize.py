@@ -158,6 +158,8 @@ def test_texts_with_a_backbone_that_has_a_tokenizer(run, how):
     result = run(*USUAL, "--data", "sayings.csv", *how).json
     assert (result["classes"], result["held_out"]["accuracy"]) == (["tree", "Weather"], 1)
     assert "1: tree, score" in run("predict", "m.safetensors", "sayings.csv").out
+    write_images("train", COLOURS, 2)
+    assert "the backbone reads texts" in run(*USUAL, *how).error
 
 
 def test_the_backbone_is_not_overwritten(run, base):
