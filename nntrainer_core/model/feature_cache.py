@@ -45,12 +45,14 @@ class CachedFeatures:
 def cached_features(runtime: Runtime, feeds: Mapping[str, Feed]) -> Iterator[CachedFeatures | None]:
     """Within the block, the feeds have a shortcut if any gains from it."""
     cache = _Cache(runtime, feeds)
+    runtime.caches_features = True
     try:
         report = cache.build()
         for cached in cache.feeds.values() if report else ():
             cached.feed.shortcut = cached.batches
         yield report
     finally:
+        runtime.caches_features = False
         cache.release()
         for feed in feeds.values():
             feed.shortcut = None

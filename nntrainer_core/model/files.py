@@ -307,7 +307,7 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
             entry: {key: arena.logical(state) for key, state in states.items()}
             for entry, states in arena.plan.training_states.items()
         },
-        progress=replace(runtime.progress, changed=changed),
+        progress=replace(runtime.progress, changed=tuple(changed)),
         users=users,
         pretrained=runtime.pretrained,
     )

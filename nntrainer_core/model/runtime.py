@@ -63,6 +63,7 @@ class Runtime:
         self.fitting_settings: Settings | None = None  # the last found to fit the model's ports
         self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
         self.holds_half_a_step = False
+        self.caches_features = False  # while a run does
         self.restores = 0  # each leaves the programs that were bound before it out of date
         self.watcher: Watcher | None = None
         self._scheduler = choose_scheduler(description, app)

@@ -46,7 +46,7 @@ class Progress:
     iteration: int = 0
     first_iterations: Mapping[str, int] = field(default_factory=dict)
     run: RunState = field(default_factory=RunState)
-    changed: Sequence[str] = ()
+    changed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

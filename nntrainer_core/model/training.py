@@ -274,7 +274,8 @@ def _may_cache(runtime: Runtime, epochs: int, resumed: bool) -> bool:
     """What is left of a longer run is cached as that was, so that it rounds alike."""
     goes_on = resumed or runtime.epoch + epochs == runtime.description.settings.epochs
     passes = epochs + runtime.epoch if epochs and goes_on else epochs
-    return passes > 1 and may_cache_features(runtime.plan)
+    # A run inside a callback would take the room twice, and hide changes from the outer cache.
+    return passes > 1 and not runtime.caches_features and may_cache_features(runtime.plan)
 
 
 def _check_saving(runtime: Runtime, save_path: Path | None, *, validates: bool) -> None:

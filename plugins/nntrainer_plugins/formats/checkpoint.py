@@ -87,8 +87,8 @@ class Checkpoint(nn.Format):
             return None
         counters = notes[_PROGRESS]
         firsts = {name: counters["first_iterations"][name] for name in restored}
-        kept = {key: counters[key] for key in ("epoch", "iteration", "run", "changed")}
-        return nn.Progress(first_iterations=firsts, **kept)
+        kept = {key: counters[key] for key in ("epoch", "iteration", "run")}
+        return nn.Progress(first_iterations=firsts, changed=tuple(counters["changed"]), **kept)
 
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
         tensors = {**snapshot.weights, **_by_tensor_name(snapshot.optimizer_state)}

@@ -316,3 +316,13 @@ def test_a_resume_is_exact_even_where_a_short_batch_rounds_otherwise(
 def test_a_profile_sees_every_step() -> None:
     with (model := make()).profile():
         assert model.fit(Counting(), epochs=2).cached_features is None
+
+
+def test_a_fit_inside_a_callback_leaves_the_outer_cache_sound() -> None:
+    class Inner:
+        def on_epoch_end(self, run: nn.TrainingRun) -> None:
+            if run.epoch == 1:
+                set_weight(run.model)
+                run.model.fit(X[:8], Y[:8], epochs=2)
+
+    compared(epochs=4, callbacks=[Inner()])
