@@ -8,20 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Connection, Layer, calling, first_not_finite, place_of
+from nntrainer_core.context import Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
-from nntrainer_core.graph import Description, Settings
+from nntrainer_core.graph import Description
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.compiling import rewritten_graph
-from nntrainer_core.model.describing import describe
 from nntrainer_core.model.learning import forget_skipped, known_to_model, take_over
-from nntrainer_core.model.matching import Listing, LoadReport, match, refuse_misfits
-from nntrainer_core.model.pretrained import Backbone, read_pretrained, runner_name
+from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
+from nntrainer_core.model.pretrained import runner_name
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section, from_sections, overridden, to_sections
-from nntrainer_core.model.splicing import needed_part
 from nntrainer_core.model.storage import (
     Format,
     Snapshot,
@@ -39,7 +37,9 @@ def load(
     skip: Sequence[str] = (),
 ) -> Runtime:
     if (runner := runner_name(path, app)) and not is_description(path, app):
-        return _load_pretrained(path, runner, app, overrides, dict(keywords), skip)
+        from nntrainer_core.model.importing import load_pretrained
+
+        return load_pretrained(path, runner, app, overrides, dict(keywords), skip)
     with reading(path, app, "read_base") as reader:
         if reader.read_base(path):
             raise Error(
@@ -74,44 +74,6 @@ def is_description(path: Path, app: AppContext) -> bool:
     with suppress(Error):
         return _describes(format_for(path, app))
     return False
-
-
-def _load_pretrained(
-    path: Path,
-    runner: str,
-    app: AppContext,
-    overrides: Mapping[str, Any],
-    keywords: dict[str, Any],
-    skip: Sequence[str],
-) -> Runtime:
-    # The command line reaches a runner's keys as `--set backbone.KEY=VALUE`.
-    prefixed = {key for key in overrides if key.strip().lower().rpartition(".")[0] == "backbone"}
-    keywords |= {key.strip().lower().rpartition(".")[2]: overrides[key] for key in prefixed}
-    overrides = {key: value for key, value in overrides.items() if key not in prefixed}
-    own = app.find(Backbone, runner).declared_properties().keys() & keywords
-    keys = {"head": True, "trainable": True} | {key: keywords.pop(key) for key in own}
-    network = needed_part(read_pretrained(path, app, keys))
-    settings = Settings(**network.settings)
-    if len(network.outputs) > 1:
-        settings.label_layers = tuple(map(Connection.parse, network.outputs))
-    layers = network.layers
-    if not Backbone(trainable=keys["trainable"]).trainable:
-        layers = [layer.with_properties(trainable=False) for layer in layers]
-    plain = describe(app, layers, None, None, None, settings, {})
-    notes = {layer.name: (place_of(layer) or Place()).notes for layer in plain.layers}
-    sections = [
-        replace(section, place=Place(section.name, str(path), notes=notes.get(section.name, {})))
-        for section in to_sections(plain, app, app.working_directory)
-    ]
-    description = from_sections(overridden(sections, overrides), app, keywords)
-    listing: Listing = dict.fromkeys(network.weights, ("float32", ()))
-    loaded = match(listing, listing, skip).loaded
-    weights = {name: network.weights[name] for name in loaded}
-    runtime = Runtime(replace(description, first_weights=weights), app)
-    given = {*keywords, *(key.lower().removeprefix("model.") for key in overrides)}
-    if skip:
-        forget_skipped(runtime, loaded, given)
-    return runtime
 
 
 def load_weights(
@@ -216,6 +178,12 @@ def save(
         if settings.save_path is None or settings.save_path.resolve() != path.resolve():
             changes |= dict.fromkeys(["save_path", "save_best_path", "memory_budget", "swap_dir"])
         description = replace(description, settings=settings.with_properties(**changes))
+    elif runtime.pretrained:
+        warnings.warn(
+            f"{path} holds the pretrained layers, but not their weights, so a model that is loaded "
+            "from it alone starts from random ones. Save to a .safetensors file.",
+            stacklevel=1,
+        )
     sections = to_sections(description, runtime.app, path.resolve().parent)
     snapshot = replace(snapshot, sections=sections)
     with atomic_write(path) as file, located(Place(file=str(path))):

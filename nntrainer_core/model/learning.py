@@ -97,12 +97,30 @@ def scale_inputs(runtime: Runtime, arrays: Sequence[Array], samples: int) -> Non
     if settings is not runtime.fitting_settings:
         _check_fit(runtime, settings)
         runtime.fitting_settings = settings
+        _check_pixels(runtime, arrays)
     if settings.input_scaling:
         for inputs, statistics in zip(arrays, settings.input_scaling.statistics, strict=True):
             if statistics:
                 with np.errstate(over="ignore"):
                     inputs[:samples] -= statistics[0]
                     inputs[:samples] /= statistics[1]
+
+
+def _check_pixels(runtime: Runtime, arrays: Sequence[Array]) -> None:
+    """Pixels that are scaled twice, or not divided by 255, give answers that only look right."""
+    scaling = runtime.description.settings.input_scaling
+    each = zip(
+        runtime.plan.ports.inputs, arrays, scaling.statistics if scaling else (), strict=False
+    )
+    for port, inputs, statistics in each:
+        if port.pixels and statistics:
+            low, high = inputs[0].min(), inputs[0].max()
+            if low < -0.5 or high > 2:
+                warnings.warn(
+                    f"'{port.name}' got values from {low:.3g} to {high:.3g}, but it takes pixels "
+                    "from 0 to 1, or bytes, and subtracts their mean itself",
+                    stacklevel=1,
+                )
 
 
 def _keys_of(runtime: Runtime, loaded: Collection[str]) -> list[str]:

@@ -31,7 +31,10 @@ def resume(runtime: Runtime, path: Path) -> None:
         if (value := getattr(saved.settings, key)) != getattr(before.settings, key):
             warnings.warn(f"{path} was begun with {key} = {value}, and keeps it", stacklevel=4)
     for key in LEARNT_KEYS:
-        if getattr(saved.settings, key) != getattr(before.settings, key):
+        then, now = getattr(saved.settings, key), getattr(before.settings, key)
+        # A run adds its data's notes to those that a backbone brought.
+        added_to = isinstance(then, dict) and isinstance(now, dict) and now.items() <= then.items()
+        if then != now and not added_to:
             warnings.warn(f"{path} was begun with other {key}, and keeps that", stacklevel=4)
 
 

@@ -1,7 +1,8 @@
 """A backbone's place in a list of layers, and the layers that take that place."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from nntrainer_core.app_context import AppContext
 from nntrainer_core.context import Array, Connection, Layer, layer_name, place_of, prop, set_place
 from nntrainer_core.errors import Error, Place, located, suggestion
 from nntrainer_core.graph import Settings
+from nntrainer_core.model.fronts import Offer, front_of, preprocessing
 from nntrainer_core.model.pretrained import Pretrained, read_pretrained
+from nntrainer_core.tensor import Shape
 
 
 class Slot(Layer):
@@ -44,54 +47,72 @@ class Spliced:
 
 def splice(layers: Sequence[Layer], settings: Settings, app: AppContext) -> Spliced:
     """Put each backbone's layers in its place, as `backbone/layer`."""
-    result, offered = Spliced([], settings), dict[str, Any]()
+    if not any(isinstance(layer, Slot) for layer in layers):
+        return Spliced(list(layers), settings)
+    result, offers = Spliced([], settings), list[Offer]()
     ends: dict[Connection, Connection] = {}
     entries: dict[str, list[Connection]] = {}
-    listed = {source.node for source in settings.input_layers}
-    for before, layer in zip([None, *layers], layers, strict=False):
-        reads_before = before and not (layer.input_layers or layer.input_shape)
-        if reads_before and layer.name not in listed and Slot in (type(before), type(layer)):
-            layer = layer.with_properties(input_layers=[before and before.name])
+
+    def moved(sources: Sequence[Connection]) -> list[Connection]:
+        return [ends.get(source, source) for source in sources]
+
+    def rewired() -> list[Layer]:
+        return [
+            layer.with_properties(input_layers=moved(layer.input_layers))
+            if not ends.keys().isdisjoint(layer.input_layers)
+            else layer
+            for layer in result.layers
+        ]
+
+    for layer in _wired(layers, settings):
         if not isinstance(layer, Slot):
             result.layers.append(layer)
             continue
         with located(place_of(layer)):
-            sizes = {"input_shape": layer.input_shape} if layer.input_shape else {}
-            keys = sizes | layer.runner_keys | {"trainable": layer.trainable}
-            try:
-                network = needed_part(read_pretrained(layer.source(app), app, keys))
-            except Error as error:
-                if error.key in keys and error.place:  # the line to mend is the model's
-                    error.place = place_of(layer)
-                raise
+            fronts = []
+            with suppress(Error):  # a layer may come later, and the whole plan names any fault
+                fronts = [front_of(each, rewired(), app) for each in moved(layer.input_layers)]
+            shapes = [front.shape for front in fronts if front] if all(fronts) else []
+            network = _read(layer, layer.input_shape or shapes, app)
             inner, outputs = _placed(network, layer)
         name = str(layer.name)
         result.layers += inner
         result.weights |= {f"{name}/{key}": read for key, read in network.weights.items()}
         ends |= {Connection(name, i): output for i, output in enumerate(outputs)}
         entries[name] = [Connection(str(each.name)) for each in inner if not each.input_layers]
-        offered = {**network.settings, **offered}
-    if not ends:
-        return result
+        offers.append(Offer(layer, network.settings, layer.input_layers or entries[name]))
 
-    def moved(sources: Sequence[Connection]) -> list[Connection]:
-        return [ends.get(source, source) for source in sources]
-
-    result.layers = [
-        layer.with_properties(input_layers=moved(layer.input_layers))
-        if not ends.keys().isdisjoint(layer.input_layers)
-        else layer
-        for layer in result.layers
-    ]
-    offered.pop("class_names", None)  # they name the outputs of another model
-    changes = {key: value for key, value in offered.items() if getattr(settings, key) is None}
+    result.layers, changes = rewired(), dict[str, Any]()
     if settings.input_layers:
         inputs = settings.input_layers
         changes["input_layers"] = [e for each in inputs for e in entries.get(each.node) or [each]]
     if settings.label_layers:
         changes["label_layers"] = moved(settings.label_layers)
+    settings = settings.with_properties(**changes)
+    offers = [replace(offer, sources=moved(offer.sources)) for offer in offers]
+    changes = preprocessing(offers, result.layers, settings, app)
     result.settings = settings.with_properties(**changes)
     return result
+
+
+def _wired(layers: Sequence[Layer], settings: Settings) -> Iterator[Layer]:
+    """With `input_layers` wherever a layer reads the one before it."""
+    listed = {source.node for source in settings.input_layers}
+    for before, layer in zip([None, *layers], layers, strict=False):
+        if before and not (layer.input_layers or layer.input_shape or layer.name in listed):
+            layer = layer.with_properties(input_layers=[before.name])
+        yield layer
+
+
+def _read(slot: Slot, shapes: Sequence[Shape], app: AppContext) -> Pretrained:
+    sizes = {"input_shape": shapes} if shapes else {}
+    keys = sizes | slot.runner_keys | {"trainable": slot.trainable}
+    try:
+        return needed_part(read_pretrained(slot.source(app), app, keys))
+    except Error as error:
+        if error.key in keys and error.place:  # the line to mend is the model's
+            error.place = place_of(slot)
+        raise
 
 
 def needed_part(network: Pretrained) -> Pretrained:
@@ -140,8 +161,12 @@ def _placed(network: Pretrained, slot: Slot) -> tuple[list[Layer], list[Connecti
         )
     wiring: Mapping[str | None, Connection] = dict(zip(inputs, slot.input_layers, strict=False))
     given = slot.given_properties()
+    # A model's outputs are in the order of its layers, so those that nothing reads go last.
+    read = {source.node for layer in network.layers for source in layer.input_layers}
+    ends = {Connection.parse(each).node: i for i, each in enumerate(network.outputs)}
+    ranks: dict[str | None, int] = {name: i for name, i in ends.items() if name not in read}
     placed = []
-    for layer in network.layers:
+    for layer in sorted(network.layers, key=lambda layer: ranks.get(layer.name, -1)):
         name = layer_name(f"{slot.name}/{layer.name}")
         keys: dict[str, Any] = {"name": name}
         if layer.input_layers or wiring:

@@ -32,6 +32,11 @@ class Weights(Mapping[str, Array]):
         with self._runtime.entered():
             return self._runtime.plan.trainable
 
+    @property
+    def pretrained(self) -> tuple[str, ...]:
+        """The names of those that start from a backbone, or from an imported network."""
+        return tuple(name for name in self if name.lower() in self._runtime.pretrained)
+
     def __getitem__(self, name: str) -> Array:
         with self._runtime.entered():
             held = self._runtime.arena.source(self._find(name))

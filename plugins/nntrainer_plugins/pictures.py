@@ -1,6 +1,5 @@
 """What the plots share. Matplotlib is loaded only when one is drawn."""
 
-import importlib.util
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import nntrainer_core as nn
+from nntrainer_plugins.extras import require_extra
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,8 +30,7 @@ def check_picture(path: Path) -> None:
     """Refuse before the work, if the picture could not be drawn or saved after it."""
     if path.suffix.lower() not in SUFFIXES:
         raise nn.Error(f"found {path}, but a plot needs {' or '.join(SUFFIXES)}")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise nn.Error("a plot needs Matplotlib: pip install 'nntrainer-core[plot]'")
+    require_extra("plot", "a plot", "matplotlib")
     nn.check_writable(path)
 
 

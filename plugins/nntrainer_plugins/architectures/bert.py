@@ -69,7 +69,10 @@ class Bert(nn.Architecture):
             settings["data_notes"] = {"text": note}
         tasks = setting(config, "architectures", list, [])
         if self.head and any(str(task).endswith("ForSequenceClassification") for task in tasks):
-            settings |= self._classify(net, x, setting(config, "id2label", dict, {}))
+            names = self._classify(net, x, setting(config, "id2label", dict, {}))
+            # Several labels at once, or quantities, are no classes to pick one of.
+            if config.get("problem_type") in (None, "single_label_classification"):
+                settings |= names
         else:
             sentence_pooling.pool(net, folder, x, mask)
         return net.pretrained(self.output_layer, settings)

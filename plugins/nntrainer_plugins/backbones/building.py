@@ -62,6 +62,11 @@ class Builder:
         for bound, sign in ((low, -1), (high, 1)):
             if (bound, sign) == (0, -1):
                 x = self.add("activation", name, [x], activation="relu")
+            elif bound * sign < 0:
+                # Counted from the bound, a floor such as 1e-9 is not lost beside a large value.
+                x = self.add("rescale", f"{name}.within", [x], factor=-sign, offset=sign * bound)
+                x = self.add("activation", f"{name}.kept", [x], activation="relu")
+                x = self.add("rescale", name, [x], factor=-sign, offset=bound)
             elif abs(bound) < 1e38:
                 # Taking the excess away leaves the values within the bounds exactly as they are.
                 excess = self.add("rescale", f"{name}.past", [x], factor=sign, offset=-sign * bound)

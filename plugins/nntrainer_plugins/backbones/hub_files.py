@@ -8,16 +8,14 @@ from pathlib import Path
 
 import nntrainer_core as nn
 from nntrainer_plugins.architectures.folder import CONFIG
+from nntrainer_plugins.extras import missing_extra
 
 try:
     # The package imports its client on first use, which a cached model never gets to.
     import huggingface_hub
     from huggingface_hub import constants
 except ImportError:
-    raise nn.Error(
-        "there is no such folder, and a name on the hub needs huggingface_hub: "
-        "pip install 'nntrainer-core[hub]'"
-    ) from None
+    raise missing_extra("hub", "there is no such folder, and a name on the hub") from None
 
 ANSWER_SECONDS = 10
 

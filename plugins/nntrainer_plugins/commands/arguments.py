@@ -98,11 +98,7 @@ def loading_result(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def warn_if_untrained(args: argparse.Namespace, model: nn.Model) -> None:
-    if (
-        not (args.weights or args.adapter)
-        and not holds_weights(args.model)
-        and model.plan().weights
-    ):
+    if is_untrained(args, model):
         saved = model.description.settings.save_path
         example = saved if saved and os.path.exists(saved) else "FILE"
         warnings.warn(
@@ -112,11 +108,23 @@ def warn_if_untrained(args: argparse.Namespace, model: nn.Model) -> None:
         )
 
 
+def is_untrained(args: argparse.Namespace, model: nn.Model) -> bool:
+    """Whether MODEL is only a description, with weights that no file or backbone gives."""
+    described = _format_of(args.model)
+    if args.weights or args.adapter or described is None or described.holds_weights:
+        return False
+    return len(model.weights.pretrained) < len(model.weights)
+
+
 def holds_weights(file: Path) -> bool:
     """Whether the suffix picks a format that has weights."""
+    return (found := _format_of(file)) is not None and found.holds_weights
+
+
+def _format_of(file: Path) -> type[nn.Format] | None:
     app, suffix = nn.AppContext.default(), file.suffix.lower().removeprefix(".")
     known = any(provider.name == suffix for provider in app.providers(nn.Format.plugin_group))
-    return known and app.find(nn.Format, suffix).holds_weights
+    return app.find(nn.Format, suffix) if known else None
 
 
 def path(text: str) -> Path:

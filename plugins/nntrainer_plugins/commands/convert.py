@@ -11,6 +11,7 @@ from nntrainer_plugins.commands.arguments import (
     add_matching_arguments,
     add_override_argument,
     holds_weights,
+    is_untrained,
     loading_result,
     path,
     read_model,
@@ -60,12 +61,9 @@ class Convert(nn.Command):
         parts = ("optimizer", "scheduler", "train_set", "valid_set", "test_set")
         left_out: dict[str, Any] = dict.fromkeys(parts if args.inference else ())
         model = read_model(args, left_out, progress=not (args.skip or args.partial))
-        has_weights = bool(model.plan().weights)  # an INI file too is written only if it plans
-        had_them, keeps_them = (
-            args.weights or args.adapter or holds_weights(args.model),
-            holds_weights(args.output),
-        )
-        if has_weights and keeps_them and not had_them:
+        model.plan()  # an INI file too is written only if it plans
+        keeps_them = holds_weights(args.output)
+        if keeps_them and is_untrained(args, model):
             # It is one forgotten flag from putting random weights in the place of trained ones.
             if os.path.exists(args.output):
                 raise nn.Error(

@@ -30,6 +30,7 @@ from nntrainer_plugins.commands.given_data import (
 )
 from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.sample_files import SampleFiles
+from nntrainer_plugins.layers.fully_connected import FullyConnected
 
 _SHOWN_VALUES = 16
 
@@ -146,11 +147,12 @@ def _records(
 ) -> Iterator[dict[str, Any]]:
     """Each sample's prediction, as `--json` gives it."""
     names, class_names = [port.name for port in model.outputs], model.class_names
-    classifies = _classifies(model)
+    logits = _gives_logits(model)
+    classifies = logits or _classifies(model)
     for values in chain.from_iterable(zip(*outputs, strict=True) for outputs in batches):
         record: dict[str, Any] = {"file": str(file)} if (file := next(files)) else {}
         if classifies:
-            record |= _verdict(values[0])
+            record |= _verdict(_softmax(values[0]) if logits else values[0])
             if class_names:
                 record["name"] = None if record["class"] is None else class_names[record["class"]]
         else:
@@ -221,6 +223,23 @@ def _classifies(model: nn.Model) -> bool:
         loss = nn.loss(loss)
     function = getattr(loss, "logits_of", None) or getattr(end, "activation", None) or ""
     return function.lower() == ("softmax" if port.shape.width > 1 else "sigmoid")
+
+
+def _gives_logits(model: nn.Model) -> bool:
+    """An imported classifier has no loss to apply its softmax. It names classes or takes images."""
+    description, (port, *others) = model.description, model.outputs
+    end = next((layer for layer in description.layers if layer.name == port.name), None)
+    if others or description.loss or not isinstance(end, FullyConnected) or end.activation:
+        return False
+    known = model.class_names or "images" in (description.settings.data_notes or {})
+    return bool(known) and port.shape.sample_size == port.shape.width > 1
+
+
+def _softmax(logits: nn.Array) -> nn.Array:
+    with np.errstate(invalid="ignore"):
+        shares: nn.Array = np.exp(logits - logits.max())
+    shares /= shares.sum()
+    return shares
 
 
 def _verdict(probabilities: nn.Array) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 """The formats that write inference models. All their work is imported when one is written."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 import nntrainer_core as nn
+from nntrainer_plugins.extras import require_extra
 
 
 class Export(nn.Format):
@@ -22,7 +22,7 @@ class Onnx(Export):
     """An inference model for ONNX runtimes, at any batch size. It needs the extra `onnx`."""
 
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
-        _require("onnx", "onnx")
+        require_extra("onnx", "writing it", "onnx")
         from nntrainer_plugins.formats.exporting.onnx_file import write
 
         write(file, snapshot, self.app)
@@ -36,12 +36,7 @@ class Tflite(Export):
     )
 
     def write(self, file: BinaryIO, snapshot: nn.Snapshot) -> None:
-        _require("tflite", "ai_edge_litert", "flatbuffers")
+        require_extra("tflite", "writing it", "ai_edge_litert", "flatbuffers")
         from nntrainer_plugins.formats.exporting.tflite_file import write
 
         write(file, snapshot, self.app, self.batch_size)
-
-
-def _require(extra: str, *modules: str) -> None:
-    if not all(map(find_spec, modules)):
-        raise nn.Error(f"writing it needs an extra: pip install 'nntrainer-core[{extra}]'")

@@ -8,12 +8,13 @@ from typing import BinaryIO
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.extras import missing_extra
 from nntrainer_plugins.producers.records import open_regular
 
 try:
     from PIL import BmpImagePlugin, Image, ImageOps, JpegImagePlugin, PngImagePlugin
 except ImportError:
-    raise nn.Error("images need Pillow: pip install 'nntrainer-core[images]'") from None
+    raise missing_extra("images", "an image file") from None
 
 MAX_PIXELS = 64_000_000
 # Phones take photos of 200 million. Only a progressive JPEG is held at its full size.

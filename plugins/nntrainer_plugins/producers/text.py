@@ -1,4 +1,5 @@
 import json
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -15,7 +16,13 @@ from nntrainer_plugins.producers.csv_numbers import MARKS, decimal_mark
 from nntrainer_plugins.producers.records import Records, about_file, open_regular
 from nntrainer_plugins.producers.spool import append, open_spool
 from nntrainer_plugins.producers.table_producer import TableProducer, label_shapes
-from nntrainer_plugins.producers.tokenizer import Tokenizer, read_limited, tokenizer_note
+from nntrainer_plugins.producers.tokenizer import (
+    Tokenizer,
+    own_padding_id,
+    read_limited,
+    tokenizer_note,
+    unpacked,
+)
 
 _COLUMNS = "text_columns"  # the note on the training set's table
 _HEAD_ROWS = 100
@@ -46,20 +53,18 @@ class Text(TableProducer):
     tokenizer: Path | None = nn.prop(
         default=None, help="A tokenizer.json, for a model that has none. The model then keeps it."
     )
-    padding_id: int = nn.prop(
-        default=0, at_least=0, at_most=2**24, help="What fills up a text, with that tokenizer."
+    padding_id: int | None = nn.prop(
+        default=None,
+        at_least=0,
+        at_most=2**24,
+        help="What fills up a text, with that tokenizer. By default its own padding, or else 0.",
     )
 
     examples = (nn.Example(setup=_example, input_shape=4, label_shape=3),)
 
     def open(self, ctx: nn.DataContext) -> None:
         self._ctx, self._files = ctx, ExitStack()
-        note = ctx.notes.get("text")
-        if note is None and self.tokenizer:
-            with about_file(self.tokenizer, "tokenizer"), open_regular(self.tokenizer):
-                note = tokenizer_note(read_limited(self.tokenizer), self.padding_id)
-            ctx.remember(notes={"text": note})
-        self._tokenizer = Tokenizer(note, ctx.inputs)
+        self._tokenizer = self._open_tokenizer(ctx)
         try:
             trained = ctx.notes.get(_COLUMNS, {"has_header": None, "names": []})
             had_header, names = trained["has_header"], [*map(str.strip, trained["names"])]
@@ -94,6 +99,23 @@ class Text(TableProducer):
             for i, shape in enumerate(self._label_shapes):
                 part, values = np.hsplit(values, [np.prod(shape)])
                 batch.set_label(part.reshape(-1, *shape), i, row=rows.start)
+
+    def _open_tokenizer(self, ctx: nn.DataContext) -> Tokenizer:
+        note = ctx.notes.get("text")
+        if not self.tokenizer or (note is not None and not self.tokenizer.exists()):
+            return Tokenizer(note, ctx.inputs)
+        with about_file(self.tokenizer, "tokenizer"), open_regular(self.tokenizer):
+            text = read_limited(self.tokenizer)
+        if note is None:
+            padding_id = own_padding_id(text) if self.padding_id is None else self.padding_id
+            ctx.remember(notes={"text": (note := tokenizer_note(text, padding_id))})
+        tokenizer = Tokenizer(note, ctx.inputs)
+        if unpacked(note) != text:
+            warnings.warn(
+                f"{self.tokenizer} is not used, since the model has another tokenizer of its own",
+                stacklevel=1,
+            )
+        return tokenizer
 
     def _choose(self, table: "_TextTable", trained: Sequence[str]) -> tuple[int, list[int]]:
         """The indexes of the texts' column, and of the labels' if they are needed."""

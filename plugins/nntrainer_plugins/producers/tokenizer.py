@@ -2,15 +2,18 @@
 
 import base64
 import importlib
+import json
 import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.extras import missing_extra
 
 MAX_TOKENIZER_BYTES = 48 << 20
 _VERSION = 1
@@ -23,6 +26,18 @@ def read_limited(path: Path) -> bytes:
     return path.read_bytes()
 
 
+def own_padding_id(text: bytes) -> int:
+    """What a `tokenizer.json` pads with. RoBERTa's 0 starts a text, and must not be masked."""
+    with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        description = json.loads(text)
+        if padding := description.get("padding"):
+            return int(padding["pad_id"])
+        for token in description.get("added_tokens", ()):
+            if token["content"].lower() in ("[pad]", "<pad>"):
+                return int(token["id"])
+    return 0
+
+
 def tokenizer_note(text: bytes, padding_id: int, *, lower_case: bool = False) -> dict[str, Any]:
     """The note on a `tokenizer.json`. Packed, it is one short string that needs no quoting."""
     packed = base64.b64encode(zlib.compress(text)).decode()
@@ -32,6 +47,10 @@ def tokenizer_note(text: bytes, padding_id: int, *, lower_case: bool = False) ->
         "lower_case": lower_case,
         "tokenizer": packed,
     }
+
+
+def unpacked(note: Mapping[str, Any]) -> bytes:
+    return zlib.decompressobj().decompress(base64.b64decode(note["tokenizer"]), MAX_TOKENIZER_BYTES)
 
 
 class Tokenizer:
@@ -59,10 +78,7 @@ class Tokenizer:
                     f"the model's tokenizer is stored as {found}. Upgrade nntrainer-core."
                 )
             self._padding_id, self._lower_case = int(note["padding_id"]), note["lower_case"]
-            text = zlib.decompressobj().decompress(
-                base64.b64decode(note["tokenizer"]), MAX_TOKENIZER_BYTES
-            )
-            self._encode = _encoder(text.decode(), self.length)
+            self._encode = _encoder(unpacked(note).decode(), self.length)
             marks = len(self._encode("")[0])
         except nn.Error:
             raise
@@ -104,7 +120,7 @@ def _encoder(description: str, length: int) -> Callable[[str], tuple[list[int], 
     try:
         library = importlib.import_module("tokenizers")
     except ImportError:
-        raise nn.Error("text needs tokenizers: pip install 'nntrainer-core[text]'") from None
+        raise missing_extra("text", "text") from None
     tokenizer = library.Tokenizer.from_str(description)
     if not hasattr(tokenizer, "compile"):  # before 1.0, which transformers may hold a user to
         tokenizer.no_padding()

@@ -136,8 +136,10 @@ def test_a_frozen_backbone_falls_back_on_litert_and_its_checkpoint_is_whole(beyo
         beyond.read_bytes()[6:9], "little"
     )
     beyond.unlink()
-    for suffix in ("safetensors", "ini", "bin"):
+    for suffix in ("safetensors", "bin"):
         model.save(tmp_path / f"m.{suffix}")
+    with pytest.warns(UserWarning, match="not their weights"):
+        model.save(tmp_path / "m.ini")
     loaded, bare = nn.Model.load(tmp_path / "m.safetensors"), nn.Model.load(tmp_path / "m.ini")
     with pytest.raises(nn.Error, match="its weights are missing"):
         bare.predict(X)

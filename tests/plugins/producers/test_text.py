@@ -29,7 +29,7 @@ def read(tmp_path, folder):
         model, count = nn.Model(layers, loss="mse"), 2
         ports = {"inputs": model.inputs, "labels": model.labels}
         order = {"input_file_order": range(len(inputs)), "label_file_order": [0]}
-        producer = nn.producer("text", path=path, tokenizer=folder / "tokenizer.json", **keys)
+        producer = nn.producer("text", path=path, **{"tokenizer": folder / "tokenizer.json"} | keys)
         try:
             producer.open(nn.DataContext(**ports, **order, needs_labels=True, seed=0, epochs=1))
             count = producer.length()
@@ -68,6 +68,29 @@ def test_a_long_text_keeps_its_last_mark_and_is_counted(read):
     with pytest.warns(UserWarning, match="1 text lost the end, since .* is 7 tokens"):
         ids, _ = read(f"text,kind\n{'sky ' * 6},a\n{'red ' * 5},b\n")
     assert ids == [[2, *[6] * 5, 3], [2, *[4] * 5, 3]]
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_tokenizer_pads_with_its_own_mark(read, tmp_path, folder, by_name):
+    described = json.loads((folder / "tokenizer.json").read_text())
+    described["model"]["vocab"] |= {"<pad>": 12}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    mark = {"id": 12, "content": "<pad>", "special": True, **flags}
+    padding = {"strategy": "BatchLongest", "direction": "Right", "pad_id": 12, "pad_type_id": 0}
+    padding |= {"pad_token": "<pad>", "pad_to_multiple_of": None}
+    described |= {"added_tokens": [mark]} if by_name else {"padding": padding}
+    (own := tmp_path / "own.json").write_text(json.dumps(described))
+    found = read("text,kind\nred,a\nsky,b\n", tokenizer=own)
+    assert found[0][0] == [2, 4, 3, 12, 12, 12, 12]
+
+
+def test_a_second_tokenizer_is_not_dropped_in_silence(tmp_path, folder):
+    (other := tmp_path / "o.json").write_text((folder / "tokenizer.json").read_text() + " ")
+    (table := tmp_path / "t.csv").write_text("text,kind\nred,a\nsky,b\n")
+    model = nn.Model([nn.backbone(folder), nn.layer("fully_connected", unit=2)], loss="mse")
+    model.predict(nn.producer("text", path=table, tokenizer=folder / "tokenizer.json"))
+    with pytest.warns(UserWarning, match="o.json is not used"):
+        model.predict(nn.producer("text", path=table, tokenizer=other))
 
 
 def test_a_mask_and_segments_are_filled_by_their_names(read):

@@ -127,6 +127,9 @@ class Onnx(nn.Backbone):
         """For a batch of one."""
         if dims is not None and len(dims) < 2:  # one number for each sample, or one sample
             return tuple(size if isinstance(size, int) else 1 for size in dims)
+        fixed = [size for size in (dims or ())[1:] if isinstance(size, int)]
+        if given and dims and len(fixed) == len(dims) - 1 and natural((1, *fixed)) == given.sample:
+            return 1, *fixed
         if given:
             needed = 3 if given.channel > 1 else 2 if given.height > 1 else 1
             if not needed <= (rank := len(dims) - 1 if dims else needed) <= 3:

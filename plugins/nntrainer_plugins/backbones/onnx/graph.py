@@ -15,12 +15,13 @@ import numpy as np
 import nntrainer_core as nn
 from nntrainer_plugins.backbones.onnx.stored import Stretch, damaged, external, without_weights
 from nntrainer_plugins.backbones.onnx.values import MAX_RANK, Known, UnsupportedError, Value, View
+from nntrainer_plugins.extras import missing_extra
 
 try:
     import onnx
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 except ImportError:
-    raise nn.Error("ONNX files need onnx: pip install 'nntrainer-core[onnx]'") from None
+    raise missing_extra("onnx", "an ONNX file") from None
 
 OLDEST_OPSET = 7  # before it, broadcasting was not NumPy's
 MAX_NODES = 200_000

@@ -1,6 +1,7 @@
 """Matrix products, and what encoders put around them."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -74,6 +75,12 @@ def _softmax(op: Op) -> View:
 
 
 def _softmax_of_rows(op: Op, x: View, width: int) -> View:
+    if width == 1:
+        warnings.warn(
+            f"the softmax of the node '{op.name}' sees one value, so it always gives 1. If the "
+            "file has a sequence as its first axis, export it with the batch first.",
+            stacklevel=1,
+        )
     rows = x.rows(width)
     return Step("activation", op.label, rows.shape, (rows,), {"activation": "softmax"}).output(
         x.shape
@@ -147,7 +154,7 @@ def _reduce(op: Op) -> View:
     terms = unary("pow", op.label, x, exponent=2) if op.type == "ReduceL2" else x
     y = reduction("reduce_mean" if op.type == "ReduceMean" else "reduce_sum", op.label, terms, axes)
     if op.type == "ReduceL2":
-        y = unary("sqrt", op.label, y)
+        y = unary("sqrt", op.label, y.scaled(1, 1e-30))  # or zeros have no finite derivative
     if not op.attributes.get("keepdims", 1):
         y = y.reshaped([length for axis, length in enumerate(y.shape) if axis not in axes])
     return replace(y, kind=x.kind if op.type == "ReduceSum" else "f")

@@ -9,7 +9,8 @@ import nntrainer_core as nn
 from nntrainer_plugins.backbones.building import unsupported
 from nntrainer_plugins.backbones.onnx import arithmetic, folding, images, moving, products
 from nntrainer_plugins.backbones.onnx.curves import Curves
-from nntrainer_plugins.backbones.onnx.graph import Graph, Op
+from nntrainer_plugins.backbones.onnx.graph import Graph, Op, axis_in
+from nntrainer_plugins.backbones.onnx.shapes import reduced_axes
 from nntrainer_plugins.backbones.onnx.stored import damaged
 from nntrainer_plugins.backbones.onnx.values import (
     Known,
@@ -144,7 +145,8 @@ class Trace:
             raise UnsupportedError("of data")
         made = CONVERTERS[op.type](self._for_one_sample(op))
         results = made if isinstance(made, Sequence) else [made]
-        if self._batch > 1 and any(isinstance(y, View) and y.shape[:1] != (1,) for y in results):
+        moved = any(isinstance(y, View) and y.shape[:1] != (1,) for y in results)
+        if self._batch > 1 and (moved or _crosses_first_axis(op)):
             raise UnsupportedError(f"across a batch that is fixed at {self._batch} (export at 1)")
         return results
 
@@ -163,3 +165,21 @@ class Trace:
         if target[:1] != [self._batch]:
             return op
         return replace(op, arguments=[op.value(0), Known.of([1, *target[1:]])])
+
+
+def _crosses_first_axis(op: Op) -> bool:
+    """With a batch of one, no shape shows that an operation picks, mixes or moves samples."""
+    if not isinstance(x := op.given(0), View) or not (rank := len(x.shape)):
+        return False
+    match op.type:
+        case "ReduceL2" | "ReduceMean" | "ReduceSum":
+            return 0 in reduced_axes(op, rank)
+        case "Softmax" | "LayerNormalization":
+            return op.axis(1 if op.type == "Softmax" and op.opset < 13 else -1, rank) == 0
+        case "Gather" | "GatherElements":
+            return op.axis(0, rank) == 0
+        case "CumSum":
+            return axis_in(op.setting("axis", 1)[0], rank) == 0
+        case "Transpose":
+            return bool((op.attributes.get("perm") or [rank - 1])[0])
+    return False

@@ -18,12 +18,13 @@ from typing import Any
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.extras import missing_extra
 
 try:
     from flatbuffers import number_types
     from flatbuffers.table import Table
 except ImportError:
-    raise nn.Error("a .tflite needs flatbuffers: pip install 'nntrainer-core[tflite]'") from None
+    raise missing_extra("tflite", "a TFLite file") from None
 
 MAX_ITEMS = 200_000  # tensors, or operations
 CUSTOM = 32  # the code of every operation that the schema does not name

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -18,6 +17,7 @@ import nntrainer_core as nn
 from nntrainer_plugins.backbones.building import Builder
 from nntrainer_plugins.backbones.examples import tflite_example
 from nntrainer_plugins.backbones.tflite import interpreter
+from nntrainer_plugins.extras import require_extra
 
 TRIAL_SECONDS = 120
 _MAX_FILE_BYTES = 1 << 31
@@ -152,8 +152,7 @@ def _tried(data: bytes, shapes: Sequence[Sequence[int]]) -> dict[str, Any]:
 
 
 def _require_litert() -> None:
-    if find_spec("ai_edge_litert") is None:
-        raise nn.Error("it needs LiteRT: pip install 'nntrainer-core[tflite]'")
+    require_extra("tflite", "running it through LiteRT", "ai_edge_litert")
 
 
 def _identity(data: bytes) -> dict[str, Any]:

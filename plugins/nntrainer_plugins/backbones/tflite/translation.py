@@ -8,6 +8,7 @@ from nntrainer_plugins.backbones.building import Builder, legal_name
 from nntrainer_plugins.backbones.tflite.file import CUSTOM, File, Operation, Tensor, damaged
 from nntrainer_plugins.backbones.tflite.operations import DEQUANTIZE, RULES, Rule
 from nntrainer_plugins.backbones.tflite.values import Call, Forms, Sizes, Unsupported, Value
+from nntrainer_plugins.extras import missing_extra
 
 # By the schema's ActivationFunctionType.
 _FUSED_BOUNDS = {0: (-math.inf, math.inf), 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
@@ -140,9 +141,7 @@ def _name_of(operation: Operation) -> str:
     try:
         from ai_edge_litert.schema_py_generated import BuiltinOperator
     except ImportError:
-        raise nn.Error(
-            "it has operations that only LiteRT runs: pip install 'nntrainer-core[tflite]'"
-        ) from None
+        raise missing_extra("tflite", "an operation that only LiteRT runs") from None
     names: dict[int, str] = {
         code: name for name, code in vars(BuiltinOperator).items() if name.isupper()
     }

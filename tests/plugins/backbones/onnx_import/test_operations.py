@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import nntrainer_core as nn
 from tests.plugins.backbones.onnx_import.nets import Net, types
 
 FLOAT, BOOL, INT64 = TensorProto.FLOAT, TensorProto.BOOL, TensorProto.INT64
@@ -204,3 +205,51 @@ def test_random_runs_of_views_match(tmp_path, seed):
 def test_views_that_undo_each_other_cost_nothing(net):
     x = net.Transpose(net.Reshape(net.input(4, 6), [1, 4, 2, 3]), perm=[3, 1, 0, 2])
     assert types(net.check(net.Tanh(net.Transpose(x, perm=[2, 1, 3, 0])))) == {"tanh": 1}
+
+
+def test_a_small_floor_is_not_lost_beside_the_values_below_it(net):
+    x = net.input(5)
+    net.check(net.Reciprocal(net.Clip(x, 1e-9)), net.Reciprocal(net.Min(x, -1e-9)))
+
+
+def test_the_length_of_zeros_has_a_derivative(net):
+    x = net.input(4, values=np.zeros((3, 4), np.float32))
+    y = net.ReduceL2(net.MatMul(x, net.weight(4, 2)), axes=[1])
+    model = net.check(y, loss="mse", optimizer="sgd")
+    model.train_step(net.data[x], np.ones((3, 1)))
+    assert all(np.isfinite(values).all() for values in model.weights.values())
+
+
+def test_a_backbone_of_five_axes_follows_a_layer(net):
+    path = net.save(net.Relu(net.input(2, 3, 4, 5)))
+    model = nn.Model([nn.layer("input", input_shape="6:4:5"), nn.backbone(path)])
+    x = net.normal(3, 6, 4, 5)
+    np.testing.assert_array_equal(model.predict(x), x.clip(0))
+
+
+@pytest.mark.parametrize(
+    "across",
+    [
+        lambda n, x: n.Sub(x, n.ReduceMean(x, axes=[0])),
+        lambda n, x: n.Gather(x, [0]),
+        lambda n, x: n.CumSum(x, 0),
+        lambda n, x: n.Transpose(x, perm=[1, 0, 2]),
+    ],
+)
+def test_a_fixed_batch_may_not_be_crossed(net, across):
+    y = across(net, net.input(1, 4, declared=(3, 1, 4)))
+    with pytest.raises(nn.Error, match="across a batch that is fixed at 3"):
+        net.load(y)
+
+
+def test_a_sequence_in_the_place_of_the_batch_gets_a_warning(net):
+    y = net.Softmax(net.input(1, 4, declared=("tokens", 1, 4)), axis=0)
+    with pytest.warns(UserWarning, match="batch first"):
+        net.load(y)
+
+
+def test_a_backbones_outputs_keep_the_files_order(net):
+    x = net.input(4)
+    first, second = (net.MatMul(x, net.weight(4, width)) for width in (2, 3))
+    model = nn.Model([nn.backbone(net.save(second, first))])
+    assert [port.shape.width for port in model.outputs] == [3, 2]
