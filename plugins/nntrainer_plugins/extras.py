@@ -1,6 +1,6 @@
 """The libraries that are installed only on request."""
 
-from importlib.util import find_spec
+import importlib.util
 
 import nntrainer_core as nn
 
@@ -12,5 +12,5 @@ def missing_extra(extra: str, purpose: str) -> nn.Error:
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """It imports none of them."""
-    if not all(map(find_spec, modules)):
+    if not all(map(importlib.util.find_spec, modules)):
         raise missing_extra(extra, purpose)

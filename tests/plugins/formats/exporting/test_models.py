@@ -189,7 +189,7 @@ def test_what_the_model_learnt_from_its_data_goes_along_with_no_warning(path, tm
 def test_scaling_is_by_channel_and_pixels_are_noted(path):
     scaling = [{"mean": [[[0.2]], [[0.7]]], "std": [[[0.5]], [[2]]], "pixels": True}]
     model = small_classifier(input_scaling=scaling)
-    assert_agrees(model, path, random_inputs(model, 2))
+    assert_agrees(model, path, random_inputs(model, 2, (0, 1)))
     assert metadata(path) == {"pixel_inputs": '["image"]'}
 
 
@@ -317,7 +317,7 @@ def test_an_export_is_no_checkpoint(path):
 
 
 def test_a_missing_library_names_the_extra(path, monkeypatch):
-    monkeypatch.setattr("nntrainer_plugins.formats.exports.find_spec", lambda name: None)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(nn.Error, match=rf"pip install 'nntrainer-core\[{path.suffix[1:]}\]'"):
         small_classifier().save(path)
 
