@@ -87,6 +87,10 @@ class BackboneDraft(Draft[nn.Layer]):
         for key in given.keys() & {"model_path", "modelfile"}:
             source = values.pop(key)  # a file, or else a name on the hub
             values["backbone"] = os.path.abspath(source) if os.path.exists(source) else source
+        if "outputlayer" in values:
+            values["output_layer"] = values.pop("outputlayer")
+        if self.type_name != "backbone":  # NNTrainer takes the key, and still cannot train these
+            values["trainable"] = False
         return replace(self, values=values)
 
     def built(self, name: str) -> nn.Layer:

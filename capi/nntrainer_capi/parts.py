@@ -9,7 +9,7 @@ from typing import Any, Generic, Self
 
 import nntrainer_core as nn
 from nntrainer_capi.calling import USER_DATA
-from nntrainer_capi.drafts import Draft, P
+from nntrainer_capi.drafts import Draft, P, values_for
 from nntrainer_capi.generator import Generator
 from nntrainer_capi.handles import Handled, Pointer
 
@@ -108,6 +108,8 @@ class Slot:
     def with_texts(self, given: Mapping[str, Any]) -> Self:
         texts = dict(given)
         user_data = texts.pop(USER_DATA, self.user_data) if self.callback else None
+        if self.callback:  # its other property is not the caller's
+            values_for(nn.Producer.declared_properties(), self.draft.section, texts)
         return replace(self, draft=self.draft.with_texts(texts), user_data=user_data)
 
     def built(self, model: Handled) -> nn.Producer:

@@ -22,7 +22,7 @@ lib, libc = ffi.dlopen(str(config.LIBRARY)), ffi.dlopen(None)
 
 INVALID, UNKNOWN, UNSUPPORTED = -22, -1073741824, -1073741822
 TRAIN, VALID, TEST = range(3)
-BIN, INI, INI_WITH_BIN, SAFETENSORS = 0, 1, 2, 100
+BIN, INI, INI_WITH_BIN, SAFETENSORS = 0, 1, 2, 6
 
 
 def status(name, *arguments):

@@ -287,7 +287,8 @@ class Front(nn.Backbone):
 
     def read(self, path):
         layers = [source(3, name="x"), dense(self.width, name="fc", input_layers="x")]
-        return nn.Pretrained(layers=layers, weights={"fc/weight": lambda: X[:3, : self.width]})
+        weights = {"fc/weight": lambda: X[:3, : self.width]}
+        return nn.Pretrained(layers, weights, outputs=[self.output_layer or "fc"])
 
 
 @pytest.mark.parametrize("by_calls", [True, False])
@@ -312,6 +313,39 @@ def test_a_backbone_brings_its_weights_and_can_be_unfrozen(
         found = next(iter(weights(model, name).values()))
         assert np.array_equal(found[0, 0], X[:3, :2]) == unchanged
         call("layer_set_property", result("model_get_layer", model, name, ...), "trainable=true")
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".tflite"])
+@pytest.mark.parametrize("type", [lib.ML_TRAIN_LAYER_TYPE_BACKBONE_NNSTREAMER, 10001])
+def test_nntrainers_backbones_run_by_the_suffix_and_stay_frozen(tmp_path, type, suffix):
+    front = nn.Model([dense(4, name="fc", input_shape=3)], threads=1)
+    front.save(path := tmp_path / f"net{suffix}")
+    model = model_of(optimizer=part("optimizer", "sgd"))
+    layer = result("layer_create", ..., type)
+    call("layer_set_property", layer, f"model_path={path}", "trainable=true")
+    call("model_add_layer", model, layer)
+    call("model_add_layer", model, part("layer", "fully_connected", "name=head", "unit=2"))
+    call("model_compile", model, "loss=mse", "threads=1")
+    (samples := Samples([X], [Y])).feed(model)
+    call("model_run", model, "epochs=3")
+    assert len(samples.calls) == 3 * len(X)  # a generator's features are never cached
+    weight, bias = (each[0, 0] for each in weights(model, "head").values())
+    (found,) = predictions(model, X).values()
+    np.testing.assert_allclose(found[:, 0, 0], front.predict(X) @ weight + bias, atol=1e-5)
+
+
+def test_a_backbone_is_cut_by_the_key_of_an_ini_file(tmp_path, private_types):
+    private_types.register(Front, "front")
+    (path := tmp_path / "net.front").touch()
+    model = model_of(("backbone", f"model_path={path}", "width=2", "OutputLayer=x"))
+    call("model_compile", model, "threads=1")
+    (found,) = predictions(model, X).values()
+    assert np.array_equal(found[:, 0, 0], X)
+
+
+def test_a_generator_has_only_a_producers_properties():
+    dataset = Samples([X], [Y]).feed(model_of())
+    fails(INVALID, r"Choose from: buffer_size\.", "dataset_set_property", dataset, "source=1")
 
 
 def test_each_enumerator_creates_its_type():

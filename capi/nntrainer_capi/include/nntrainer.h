@@ -286,8 +286,8 @@ typedef enum {
     ML_TRAIN_MODEL_FORMAT_FLATBUFFER = 3,   /* .tflite; loaded before compile */
     ML_TRAIN_MODEL_FORMAT_ONNX = 4,         /* loaded before compile */
     ML_TRAIN_MODEL_FORMAT_QNN = 5,          /* refused */
-    /* Extension: a checkpoint. Before compile it loads the whole model, and after it weights. */
-    ML_TRAIN_MODEL_FORMAT_SAFETENSORS = 100
+    /* A checkpoint. Before compile it loads the whole model, and after it weights. */
+    ML_TRAIN_MODEL_FORMAT_SAFETENSORS = 6
 } ml_train_model_format_e;
 
 int ml_train_model_construct(ml_train_model_h *model);
