@@ -79,13 +79,11 @@ class Embedding(WeightedLayer):
         )
 
     def export(self, ctx: nn.ExportContext) -> Any:
+        table, rows = ctx.weights["Embedding"], ctx.input[:, 0]
         if self.indices == "uint32":
-            raise nn.Error(
-                "no operator reads a float's bits as an integer. Set it to current, which has the "
-                "same weights and takes plain numbers",
-                key="indices",
-            )
-        table = ctx.weights["Embedding"]
+            if self.in_dim > 2**24:
+                raise nn.Error("an export counts rows in floats, up to 2^24", key="in_dim")
+            rows = rows.view(np.uint32)
         if self.indices == "from_one":
             table = np.pad(table, [(1, 0), (0, 0)])
-        return ctx.lookup(table, ctx.input[:, 0])
+        return ctx.lookup(table, rows)

@@ -109,10 +109,7 @@ class MolAttention(WeightedLayer):
         )
         scores = ((upper - lower) * ctx.activation("softmax", w)).sum(3)[:, :, None]
         for length in lengths:
-            # The bits of a uint32 n are the float n 2^-149.
-            scores = scores * (
-                steps <= np.where(length < 1e-30, length * 2.0**75 * 2.0**74, length)
-            )
+            scores = scores * (steps <= np.where(length < 1e-30, length.view(np.uint32), length))
         return [scores @ value, means][: self._output_count]
 
 

@@ -53,7 +53,7 @@ class Lowering:
         self._arranged: dict[object, Tensor] = {}
         self._reshaped: dict[Tensor, Tensor] = {}
         self._node = ""
-        self._elementwise = {*UNARY, *BINARY, *COMPARISONS, *self.functions, "where"}
+        self._elementwise = {*UNARY, *BINARY, *COMPARISONS, *self.functions, "where", "bits"}
         images = self._images([*program.inputs.values(), *program.steps])
         self.inputs, self.outputs = list[Tensor](), list[Tensor]()
         order: Order
@@ -81,6 +81,9 @@ class Lowering:
         """A function of each value."""
         raise NotImplementedError
 
+    def emit_cast(self, x: Tensor, dtype: Any) -> Tensor:
+        raise NotImplementedError
+
     def emit_reshape(self, x: Tensor, shape: Dims) -> Tensor:
         raise NotImplementedError
 
@@ -106,6 +109,13 @@ class Lowering:
                 taken.add(tensor.name)
         return self.inputs + kept
 
+    def cast(self, x: Tensor, dtype: Any) -> Tensor:
+        """A comparison that only chooses never becomes a number."""
+        source = x.inputs[0] if x.operator.lower() == "cast" else None
+        if source and source.dtype is dtype is np.bool_:
+            return source
+        return self.emit_cast(x, dtype)
+
     def emit(
         self,
         operator: str,
@@ -128,10 +138,12 @@ class Lowering:
         self.hold(step, self.emit(operator, inputs, self.shape(step, order), **options), order)
 
     def constant(self, values: Any) -> Tensor:
-        """Equal ones are stored once, and so are shared weights."""
-        array = np.asarray(values, order="C")
+        """Equal ones are stored once, and so are shared weights. A view is not copied."""
+        array, digest = np.asarray(values), hashlib.sha256()
         array = array.astype(np.float32) if array.dtype == np.float64 else array
-        key = array.shape, array.dtype, hashlib.sha256(array.data).digest()
+        for piece in nn.array_pieces(array):
+            digest.update(piece.tobytes())
+        key = array.shape, array.dtype, digest.digest()
         if key not in self._constants:
             self._made.append(Tensor(f"{self._node}/constant", array.shape, array.dtype, array))
             self._constants[key] = self._made[-1]

@@ -46,16 +46,21 @@ class OnnxLowering(Lowering):
     def apply(self, op: str, xs: list[Tensor], shape: Dims) -> Tensor:
         name = _NAMES.get(op, op.capitalize())
         if op in COMPARISONS:
-            return self._cast(self.emit(name, xs, shape, np.bool_), np.float32)
+            return self.cast(self.emit(name, xs, shape, np.bool_), np.float32)
         if op == "where":
-            return self.emit(name, [self._cast(xs[0], np.bool_), *xs[1:]], shape)
+            return self.emit(name, [self.cast(xs[0], np.bool_), *xs[1:]], shape)
         if op == "round_to_half":
-            return self._cast(self._cast(xs[0], np.float16), np.float32)
+            return self.cast(self.cast(xs[0], np.float16), np.float32)
+        if op == "bits":
+            return self._bits(xs[0])
         if op == "relu6":
             return self.emit("Clip", [*xs, 0.0, 6.0], shape)
         if op == "hard_sigmoid":
             return self.emit("HardSigmoid", xs, shape, alpha=1 / 6, beta=0.5)
         return self.emit(name, xs, shape)
+
+    def emit_cast(self, x: Tensor, dtype: Any) -> Tensor:
+        return self.emit("Cast", [x], x.shape, dtype, to=_TYPES[dtype])
 
     def emit_reshape(self, x: Tensor, shape: Dims) -> Tensor:
         if shape == x.shape:
@@ -111,11 +116,11 @@ class OnnxLowering(Lowering):
 
     def lookup(self, step: Traced, table: nn.Array, indices: Traced) -> None:
         before, after = self.lookup_orders(step, indices)
-        self.put(step, after, "Gather", [table, self._cast(self.get(indices, before), np.int64)])
+        self.put(step, after, "Gather", [table, self.cast(self.get(indices, before), np.int64)])
 
     def take_along(self, step: Traced, x: Traced, indices: Traced, axis: int) -> None:
         order = sorted(self.ending_in(x, axis))
-        inputs = self.get(x, order), self._cast(self.get(indices, order), np.int64)
+        inputs = self.get(x, order), self.cast(self.get(indices, order), np.int64)
         self.put(step, order, "GatherElements", inputs, axis=order.index(axis))
 
     def repeat(self, step: Traced, values: nn.Array, like: Traced) -> None:
@@ -153,11 +158,17 @@ class OnnxLowering(Lowering):
         inputs = [self.get(x, range(x.ndim)) if isinstance(x, Traced) else x for x in xs]
         self.put(step, range(step.ndim), operator, inputs, **attributes)
 
-    def _cast(self, x: Tensor, dtype: Any) -> Tensor:
-        source = x.inputs[0] if x.operator == "Cast" else None
-        if source and source.dtype is dtype is np.bool_:
-            return source
-        return self.emit("Cast", [x], x.shape, dtype, to=_TYPES[dtype])
+    def _bits(self, x: Tensor) -> Tensor:
+        """No operator reads bits, but those of an n below 2^24 are the float n 2^-149.
+
+        A runtime that is set to flush such floats to 0 must not go on as if n were 0. So this
+        works out n + 1, and where that is 0 gives a number that is no index of anything.
+        """
+        y = self.emit("Add", [x, 2.0**-149], x.shape)
+        for factor in 2.0**75, 2.0**74:
+            y = self.emit("Mul", [y, factor], x.shape)
+        choices = self.emit("Sub", [y, 1.0], x.shape), -(2.0**40)
+        return self.emit("Where", [self.cast(y, np.bool_), *choices], x.shape)
 
 
 def _ints(values: Any) -> nn.Array:

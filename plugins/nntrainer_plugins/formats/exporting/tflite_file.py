@@ -42,14 +42,28 @@ _OPTIONS = {
 
 
 class _Buffer:
-    """The generated class does not align its data, though the schema asks for that."""
+    """Values that follow the tables in the file, since the builder would hold a copy of them all.
 
-    def __init__(self, values: nn.Array) -> None:
-        self.data = values.reshape(-1).view(np.uint8)
+    They are still an ordinary vector, aligned as the schema asks. `start_bytes` is where its share
+    of the file begins, counted from the tables' end: padding, its length, its bytes, padding.
+    """
+
+    def __init__(self, values: nn.Array, start_bytes: int) -> None:
+        self._values, self._padding_bytes = values, -values.nbytes % _ALIGNMENT_BYTES
+        self._length_at = start_bytes + _ALIGNMENT_BYTES - 4
+        self.end_bytes = start_bytes + _ALIGNMENT_BYTES + values.nbytes + self._padding_bytes
 
     def Pack(self, builder: Any) -> Any:
-        builder.Prep(_ALIGNMENT_BYTES, len(self.data))
-        return _table("Buffer", data=self.data).Pack(builder)
+        builder.Prep(_ALIGNMENT_BYTES, 0)  # which makes the tables' size a multiple of it
+        schema.BufferStart(builder)
+        builder.PrependUint32(4 + builder.Offset() + self._length_at)  # from this field onwards
+        builder.Slot(0)
+        return schema.BufferEnd(builder)
+
+    def write(self, file: BinaryIO) -> None:
+        file.write(bytes(_ALIGNMENT_BYTES - 4) + self._values.nbytes.to_bytes(4, "little"))
+        file.writelines(piece.tobytes() for piece in nn.array_pieces(self._values))
+        file.write(bytes(self._padding_bytes))
 
 
 def write(file: BinaryIO, snapshot: nn.Snapshot, app: nn.AppContext, batch_size: int) -> None:
@@ -59,7 +73,7 @@ def write(file: BinaryIO, snapshot: nn.Snapshot, app: nn.AppContext, batch_size:
     buffers: list[_Buffer] = []  # they count from 1, since the file's first is empty
 
     def stored(values: nn.Array) -> int:
-        buffers.append(_Buffer(values))
+        buffers.append(_Buffer(values, buffers[-1].end_bytes if buffers else 0))
         return len(buffers)
 
     tensors = [
@@ -91,13 +105,14 @@ def write(file: BinaryIO, snapshot: nn.Snapshot, app: nn.AppContext, batch_size:
         ],
         buffers=[_table("Buffer"), *buffers],
     )
-    # More than the tables take, so that the builder never doubles its room.
-    tables = sum(400 + 2 * len(each.name.encode()) + 4 * len(each.inputs) for each in numbers)
-    size_bytes = sum(len(buffer.data) for buffer in buffers) + tables + 1024
-    check_size(size_bytes, "tflite")
-    builder = flatbuffers.Builder(size_bytes)
+    values_bytes = buffers[-1].end_bytes if buffers else 0
+    check_size(values_bytes, "tflite")  # before the builder meets an offset that is too large
+    builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    file.write(memoryview(builder.Bytes)[builder.Head() :])
+    check_size(builder.Offset() + values_bytes, "tflite")
+    file.write(builder.Output())
+    for buffer in buffers:
+        buffer.write(file)
 
 
 def _table(kind: str, /, **fields: Any) -> Any:

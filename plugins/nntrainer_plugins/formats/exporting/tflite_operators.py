@@ -52,12 +52,17 @@ class TfliteLowering(Lowering):
     def apply(self, op: str, xs: list[Tensor], shape: Dims) -> Tensor:
         name = _NAMES.get(op, op.upper())
         if op in COMPARISONS:
-            return self._cast(self.emit(name, xs, shape, np.bool_), np.float32)
+            return self.cast(self.emit(name, xs, shape, np.bool_), np.float32)
         if op == "where":
-            return self.emit("SELECT_V2", [self._cast(xs[0], np.bool_), *xs[1:]], shape)
+            return self.emit("SELECT_V2", [self.cast(xs[0], np.bool_), *xs[1:]], shape)
+        if op == "bits":
+            return self.cast(self.emit("BITCAST", xs, shape, np.int32), np.float32)
         if op == "tan":
             return self.emit("DIV", [self.emit(f, xs, shape) for f in ("SIN", "COS")], shape)
         return self.emit(name, xs, shape, **_OPTIONS.get(op, {}))
+
+    def emit_cast(self, x: Tensor, dtype: Any) -> Tensor:
+        return self.emit("CAST", [x], x.shape, dtype)
 
     def emit_reshape(self, x: Tensor, shape: Dims) -> Tensor:
         return self.emit("RESHAPE", [x, self.fixed(shape)], shape)
@@ -71,7 +76,12 @@ class TfliteLowering(Lowering):
 
     def matmul(self, step: Traced, a: Any, b: Any) -> None:
         order = self.matrix_order(step)
-        self.put(step, order, "BATCH_MATMUL", [self.get(a, order), self.get(b, order)])
+        left, right = self.get(a, order), self.get(b, order)
+        # XNNPACK, LiteRT's default delegate, rewrites a TRANSPOSE that makes the right operand, and
+        # overlooks that the left one may be the same tensor.
+        if is_square := left is right:
+            right = self.get(b, [*order[:-2], order[-1], order[-2]])
+        self.put(step, order, "BATCH_MATMUL", [left, right], adjY=is_square)
 
     def softmax(self, step: Traced, x: Traced) -> None:
         order = self.ending_in(x, x.ndim - 1)
@@ -108,11 +118,11 @@ class TfliteLowering(Lowering):
 
     def lookup(self, step: Traced, table: nn.Array, indices: Traced) -> None:
         before, after = self.lookup_orders(step, indices)
-        self.put(step, after, "GATHER", [table, self._cast(self.get(indices, before), np.int32)])
+        self.put(step, after, "GATHER", [table, self.cast(self.get(indices, before), np.int32)])
 
     def take_along(self, step: Traced, x: Traced, indices: Traced, axis: int) -> None:
         order = self.ending_in(x, axis)
-        inputs = self.get(x, order), self._cast(self.get(indices, order), np.int32)
+        inputs = self.get(x, order), self.cast(self.get(indices, order), np.int32)
         self.put(step, order, "GATHER", inputs, axis=len(order) - 1, batchDims=len(order) - 1)
 
     def repeat(self, step: Traced, values: nn.Array, like: Traced) -> None:
@@ -191,12 +201,6 @@ class TfliteLowering(Lowering):
         if value:
             return self.emit("PADV2", [x, _ints(widths), float(value)], shape)
         return self.emit("PAD", [x, _ints(widths)], shape)
-
-    def _cast(self, x: Tensor, dtype: Any) -> Tensor:
-        source = x.inputs[0] if x.operator == "CAST" else None
-        if source and source.dtype is dtype is np.bool_:
-            return source
-        return self.emit("CAST", [x], x.shape, dtype)
 
     def _fuse_activations(self) -> None:
         tensors = self.tensors()

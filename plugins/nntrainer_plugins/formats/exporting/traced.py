@@ -82,17 +82,21 @@ class Traced(NDArrayOperatorsMixin):
         return x.reshape(shape)
 
     def reshape(self, *shape: Any) -> "Traced":
-        """The first negative length has the batch. If there is another, that is worked out."""
+        """A negative length has the batch. Beside one, the last -1 is worked out."""
         dims = list(shape[0] if np.ndim(shape[0]) else shape)
-        size, free = math.prod(self.shape), [i for i, length in enumerate(dims) if length < 0]
-        if len(free) > 1:
-            dims[free[0]] = min(self.shape)
+        size, free = math.prod(self.shape), [i for i, length in enumerate(dims) if length == -1]
         if free:
             dims[free[-1]] = size // math.prod(dims[: free[-1]] + dims[free[-1] + 1 :])
         if math.prod(dims) != size or sum(length < 0 for length in dims) > 1:
             raise ValueError(f"cannot reshape {self.shape} into {shape}")
         source = self.operands[0] if self.op == "reshape" else self
         return source if source.shape == tuple(dims) else Traced("reshape", [source], dims)
+
+    def view(self, dtype: Any) -> "Traced":
+        """The whole numbers whose bits these are. They are exact below 2^24."""
+        if np.dtype(dtype) != np.uint32:
+            raise TypeError("an input can be viewed only as np.uint32")
+        return Traced("bits", [self], self.shape)
 
     def transpose(self, *axes: Any) -> "Traced":
         order = _axes(axes[0] if np.ndim(axes[0]) else axes, self.ndim)

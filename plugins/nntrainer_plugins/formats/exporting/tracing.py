@@ -50,6 +50,16 @@ class _WrongExportError(Exception):
 def trace(
     snapshot: nn.Snapshot, app: nn.AppContext, format_name: str, functions: Collection[str]
 ) -> Program:
+    inputs, outputs = _traced(snapshot, app, format_name, functions)
+    # Only the steps hold weights by now, so a copy that was made of one goes as it is folded.
+    _fold(list(outputs.values()))
+    return Program(inputs, outputs, _needed(outputs.values()), _metadata(snapshot))
+
+
+def _traced(
+    snapshot: nn.Snapshot, app: nn.AppContext, format_name: str, functions: Collection[str]
+) -> tuple[dict[str, Traced], dict[str, Traced]]:
+    """The inputs and the outputs, by name."""
     assert snapshot.plan is not None
     ports, network = snapshot.plan.ports, snapshot.plan.routes["predict"].network
     network = network.unfused or network
@@ -94,8 +104,7 @@ def trace(
         while name in inputs or name in outputs:
             name += "_output"
         outputs[name] = values[source]
-    _fold(list(outputs.values()))
-    return Program(inputs, outputs, _needed(outputs.values()), _metadata(snapshot))
+    return inputs, outputs
 
 
 def check_size(size_bytes: int, format_name: str) -> None:

@@ -4,6 +4,8 @@ The conformance suite exports each type's own examples. These cases add what tho
 """
 
 import os
+import subprocess
+import sys
 from fnmatch import fnmatchcase
 from typing import Literal, get_args, get_origin, get_type_hints
 
@@ -28,10 +30,7 @@ BUILT_IN = {
 
 # The types that have no export, and the values that one refuses. docs/exporting.md has them too.
 NOT_EXPORTED = {"litert": "it holds a whole TFLite file, which only LiteRT can look into"}
-REFUSED = {
-    ("embedding", "indices", "uint32"): FORMATS,
-    ("cast", "tensor_dtype", "FP16"): ["tflite"],
-}
+REFUSED = {("cast", "tensor_dtype", "FP16"): ["tflite"]}
 # Properties that cannot change a prediction, given the weights.
 IRRELEVANT = [
     *("*_initializer", "*_decay", "weight_regularizer*", "momentum", "winograd", "keep_means"),
@@ -107,7 +106,10 @@ def test_a_layer_gives_what_it_predicts(type_name, shapes, properties, suffix, t
             model.save(path)
         return
     bounds = {"activation": (-8, 8), "embedding": (0, 2.9)}.get(type_name)
-    assert_agrees(model, path, random_inputs(model, 3, bounds))
+    inputs = random_inputs(model, 3, bounds)
+    if properties.get("indices") == "uint32":
+        inputs = [x.astype(np.uint32).view(np.float32) for x in inputs]
+    assert_agrees(model, path, inputs)
 
 
 def test_each_type_is_exported_or_listed_with_its_reason():
@@ -152,11 +154,30 @@ def test_edges_that_random_inputs_miss(suffix, tmp_path):
     assert_agrees(nearest, path, [flat])
 
 
-def test_a_mixtures_length_may_be_the_bits_of_an_integer(tmp_path):
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_mixtures_length_may_be_the_bits_of_an_integer(suffix, tmp_path):
     model = nn.Model([nn.layer("mol_attention", input_shape="4,5:4,2,1", unit=3, mol_k=2)])
     inputs = random_inputs(model, 3)
     inputs[3].view(np.uint32).flat = [0, 1, 3]
-    assert_agrees(model, tmp_path / "m.onnx", inputs)
+    assert_agrees(model, tmp_path / f"m.{suffix}", inputs)
+
+
+def test_a_runtime_that_flushes_an_indexs_bits_to_zero_fails_aloud(tmp_path):
+    layer = nn.layer("embedding", name="x", input_shape=1, in_dim=3, out_dim=2, indices="uint32")
+    nn.Model([layer]).save(tmp_path / "m.onnx")
+    code = """
+import numpy as np, onnxruntime as ort  # in a process of its own, as the setting outlives a session
+(options := ort.SessionOptions()).add_session_config_entry("session.set_denormal_as_zero", "1")
+ort.InferenceSession("m.onnx", options).run(None, {"x": np.uint32([[2]]).view(np.float32)})
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert b"out of data bounds" in done.stderr
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_images_times_themselves(suffix, tmp_path):
+    model = nn.Model([source("3:4:4", name="x"), nn.layer("matmul", input_layers="x, x")])
+    assert_agrees(model, tmp_path / f"m.{suffix}", random_inputs(model, 2))
 
 
 def test_the_checks_still_run_after_all_the_others():

@@ -4,6 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -204,6 +205,20 @@ def test_weights_that_are_no_arrays(held, path):
     assert_agrees(model, path, random_inputs(model, 2))
 
 
+@pytest.mark.parametrize("normalized", [False, True])
+def test_an_export_copies_only_the_weights_that_it_changes(normalized, path):
+    block = [dense(512), *[nn.layer("batch_normalization")] * normalized]
+    model, weights_bytes = shaken(nn.Model([source(512), *block * 6])), 6 * 512 * 512 * 4
+    assert_agrees(model, path, random_inputs(model, 1))  # which also imports the libraries
+    tracemalloc.start()
+    try:
+        model.save(path)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < (normalized + 0.4) * weights_bytes
+
+
 def test_a_front_whose_features_were_cached_is_still_exported(path):
     model = small_classifier()
     for name in "conv", "norm":
@@ -242,6 +257,7 @@ class Arithmetic(nn.Layer):
             + 2**x
             + np.swapaxes(x, 1, 3)[:, 0, 1, 1, None, None, None]
         )
+        y = y + x.reshape(-1, 4).max(1).reshape(x.shape[0], -1).sum(1)[:, None, None, None]
         return y + np.concatenate([np.min(x, 2, keepdims=True), x[:, :, :2]], axis=2)
 
 
@@ -275,9 +291,14 @@ def test_a_plugin_may_name_an_onnx_operator(tmp_path):
         nn.Model([Softsign(input_shape=4, operator="Hardsign")]).save(tmp_path / "m.onnx")
 
 
+class Refusing(Softsign):
+    def export(self, ctx):
+        raise nn.Error("not this one", key="mode")
+
+
 def test_every_unsupported_layer_is_listed_at_once_and_nothing_is_written(path):
     layers = [
-        nn.layer("embedding", name="words", input_shape=3, in_dim=4, out_dim=2, indices="uint32"),
+        Refusing(name="words", input_shape=3),
         Gain(name="first"),
         dense(3),
         Gain(name="second"),
@@ -288,8 +309,8 @@ def test_every_unsupported_layer_is_listed_at_once_and_nothing_is_written(path):
         nn.Model(layers).save(path)
     head, *lines = str(caught.value).splitlines()
     assert head == f"{path}: 4 layers cannot be exported to {path.suffix[1:]}:"
-    assert lines[0].startswith("  words (embedding: indices: no operator")
-    assert lines[1:] == [
+    assert lines == [
+        "  words (Refusing: mode: not this one)",
         "  first, second (Gain: it has no export method)",
         "  twice (Doubled: Doubled has a forward of its own, but inherits its export)",
     ]
