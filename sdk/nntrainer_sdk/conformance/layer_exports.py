@@ -92,5 +92,7 @@ def _check(rig: LayerRig, name: str, run: Runner, batches: list[int], **properti
         predicted = model.predict(inputs)
         expected = predicted if isinstance(predicted, list) else [predicted]
         for i, (y, wanted) in enumerate(zip(run(path, inputs), expected, strict=True)):
+            if y.ndim == 4 and y.shape != wanted.shape == (back := np.moveaxis(y, 1, 3)).shape:
+                y = back  # the model has it as H:W:C
             found, situation = y.reshape(wanted.shape), f"exported, at batch {samples}"
             compare({f"output {i}": found}, {f"output {i}": wanted}, situation, tolerance=TOLERANCE)

@@ -14,16 +14,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.formats.exporting.images import NCHW, images_among
 from nntrainer_plugins.formats.exporting.traced import BINARY, COMPARISONS, UNARY, Dims, Traced
 from nntrainer_plugins.formats.exporting.tracing import Program
 
 # For each axis of a tensor, which of the value's it is. None is an axis of length 1.
 Order = Sequence[int | None]
 
-NCHW, NHWC = (0, 1, 2, 3), (0, 2, 3, 1)
-
-_FROM_NHWC = (0, 3, 1, 2)
-_ON_IMAGES = {"convolve", "deconvolve", "pool", "upsample"}
 _BATCH = 2**61 - 1  # a prime, so that no product of other lengths is taken for it
 
 
@@ -54,7 +51,7 @@ class Lowering:
         self._reshaped: dict[Tensor, Tensor] = {}
         self._node = ""
         self._elementwise = {*UNARY, *BINARY, *COMPARISONS, *self.functions, "where", "bits"}
-        images = self._images([*program.inputs.values(), *program.steps])
+        images = images_among([*program.inputs.values(), *program.steps], self._elementwise)
         self.inputs, self.outputs = list[Tensor](), list[Tensor]()
         order: Order
         for name, x in program.inputs.items():
@@ -235,34 +232,6 @@ class Lowering:
                 return each
         self._reshaped[result := self.emit_reshape(source, shape)] = source
         return result
-
-    def _images(self, steps: Sequence[Traced]) -> set[int]:
-        """Values with several channels, and the planes that windows read or write."""
-        planes = {step.serial for step in steps if step.op in _ON_IMAGES}
-        keeping = {*self._elementwise, "pad", "concatenate"}
-        for step in steps:
-            if step.op in keeping and any(_serial(x) in planes for x in step.operands):
-                planes.add(step.serial)
-        for step in reversed(steps):
-            if step.op in _ON_IMAGES or (step.op in keeping and step.serial in planes):
-                planes.update(map(_serial, step.operands))
-        # Behind an imported TFLite file, the model's own input is already height:width:channel.
-        turned = set[int]()
-        for step in reversed(steps):
-            turns = step.op == "transpose" and step.how["axes"] == _FROM_NHWC
-            if (turns and step.serial in planes) or (step.op in keeping and step.serial in turned):
-                turned.update(map(_serial, step.operands))
-        return {
-            step.serial
-            for step in steps
-            if step.ndim == 4
-            and (step.shape[1] > 1 or (step.shape[2] > 1 and step.serial in planes))
-            and not (step.op == "input" and step.serial in turned)
-        }
-
-
-def _serial(operand: Any) -> int:
-    return operand.serial if isinstance(operand, Traced) else -1
 
 
 def _lengths(shape: Dims, order: Order) -> Dims:

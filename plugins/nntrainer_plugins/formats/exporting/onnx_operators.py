@@ -8,7 +8,8 @@ from onnx import TensorProto
 
 import nntrainer_core as nn
 from nntrainer_core.kernels import Window
-from nntrainer_plugins.formats.exporting.lowering import NCHW, Lowering, Tensor
+from nntrainer_plugins.formats.exporting.images import NCHW
+from nntrainer_plugins.formats.exporting.lowering import Lowering, Tensor
 from nntrainer_plugins.formats.exporting.traced import COMPARISONS, Dims, Traced
 
 OPSET = 17

@@ -9,7 +9,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 import nntrainer_core as nn
 from nntrainer_core.kernels import Window
-from nntrainer_plugins.formats.exporting.lowering import NHWC, Lowering, Tensor
+from nntrainer_plugins.formats.exporting.images import NHWC
+from nntrainer_plugins.formats.exporting.lowering import Lowering, Tensor
 from nntrainer_plugins.formats.exporting.traced import COMPARISONS, Dims, Traced
 from nntrainer_plugins.formats.exporting.tracing import Program
 

@@ -180,6 +180,25 @@ def test_images_times_themselves(suffix, tmp_path):
     assert_agrees(model, tmp_path / f"m.{suffix}", random_inputs(model, 2))
 
 
+class Turned(nn.Layer):
+    def finalize(self, ctx):
+        ctx.set_output((3, 4, 2))
+
+    def forward(self, ctx):
+        ctx.output = ctx.input.transpose(0, 2, 3, 1)
+
+    def calc_derivative(self, ctx):
+        ctx.input_grad = ctx.output_grad.transpose(0, 3, 1, 2)
+
+    def export(self, ctx):
+        return ctx.pool(ctx.input, "max", (1, 1)).transpose(0, 2, 3, 1)
+
+
+def test_the_checks_follow_an_output_that_is_channels_last():
+    results = check(Turned, [{"input_shape": "2:3:4"}]).results
+    assert [each.status for each in results if each.check.startswith("exports")] == ["passed"] * 2
+
+
 def test_the_checks_still_run_after_all_the_others():
     results = check("fully_connected", [{"unit": 1, "input_shape": 1}]).results
     assert [each.status for each in results if each.check.startswith("exports")] == ["passed"] * 2

@@ -152,6 +152,20 @@ def test_an_imported_tflite_file_keeps_its_input_in_a_second_export(tmp_path):
     assert "TRANSPOSE" not in operators(path)
 
 
+@pytest.mark.parametrize("activation", ["relu", "softmax"])
+def test_an_image_that_is_already_channels_last_leaves_as_it_is(activation, tmp_path):
+    layers = [
+        nn.layer("conv2d", name="x", input_shape="3:5:7", filters=2, kernel_size=2),
+        nn.layer("permute", name="y", direction="2,3,1", activation=activation),
+    ]
+    model = nn.Model(layers)
+    model.save(tmp_path / "m.tflite")
+    (x,) = random_inputs(model, 1)
+    run = Interpreter(str(tmp_path / "m.tflite")).get_signature_runner()
+    found = run(x=x.transpose(0, 2, 3, 1))["y"]
+    np.testing.assert_allclose(found, model.predict(x), atol=1e-5, strict=True)
+
+
 def test_several_ports_keep_their_names_and_order_and_shared_weights_are_stored_once(path):
     layers = [
         dense(64, name="left", input_shape=64),
