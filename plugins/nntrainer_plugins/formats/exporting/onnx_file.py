@@ -49,7 +49,8 @@ def write(file: BinaryIO, snapshot: nn.Snapshot, app: nn.AppContext) -> None:
 def _initializer_head(name: str, values: nn.Array) -> bytes:
     """All of a graph's initializer that comes before its values."""
     data_type = helper.np_dtype_to_tensor_dtype(values.dtype)
-    head = onnx.TensorProto(name=name, dims=values.shape, data_type=data_type).SerializeToString()
+    tensor = onnx.TensorProto(name=name, dims=values.shape, data_type=data_type)
+    head: bytes = tensor.SerializeToString()
     head += _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, values.nbytes)
     return _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + values.nbytes) + head
 
