@@ -35,7 +35,10 @@ class Tap(nn.Layer):
         ctx.grads["offset"] = ctx.output_grad.sum(axis=0)
 
     def export(self, ctx: nn.ExportContext) -> Any:
-        return ctx.input * ctx.weights["scale"] + ctx.weights["offset"]
+        scale, offset = ctx.weights["scale"], ctx.weights["offset"]
+        if (scale == 1).all() and not offset.any():
+            return ctx.input  # LiteRT's arithmetic would flush the bits of an integer to zero
+        return ctx.input * scale + offset
 
 
 class ChannelsLast(nn.Layer):
