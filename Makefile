@@ -5,7 +5,7 @@ PY := $(VENV)/bin/python
 ENV := $(VENV)/.installed
 C_SOURCES := $(shell find nntrainer_core/kernels sdk/nntrainer_sdk/include capi -name '*.[ch]')
 
-.PHONY: test test-packages lint format reference pictures clean
+.PHONY: test lint format reference pictures clean
 .DEFAULT_GOAL := test
 
 CONTRIB := contrib_layers/pyproject.toml contrib_layers/setup.py $(wildcard contrib_layers/c/*)
@@ -21,10 +21,6 @@ test: lint
 	$(PY) -m compileall -q nntrainer_core plugins sdk contrib_layers/src
 	$(PY) -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder \
 		--benchmark-disable
-
-# The product as pip delivers it. It builds wheels and environments, and needs a package index.
-test-packages: $(ENV)
-	$(PY) -m pytest tests/packages/test_*.py
 
 lint: $(ENV)
 	$(VENV)/bin/ruff format --check .
@@ -44,7 +40,7 @@ pictures: $(ENV)
 		--swap-dir . --plot docs/images/arena.png --plot-budgets docs/images/budgets.png
 
 clean:
-	rm -rf $(VENV) $(VENV)-* build *.egg-info
+	rm -rf $(VENV) $(VENV)-* build dist *.egg-info
 	find nntrainer_core capi -name '*.so' -delete
 
-include kernels.mk examples/examples.mk bench/bench.mk
+include kernels.mk packages.mk examples/examples.mk bench/bench.mk

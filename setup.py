@@ -3,6 +3,7 @@
 import os
 import runpy
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cffi import FFI
@@ -29,6 +30,19 @@ class BuildWithBinding(build_ext):
         filename = super().get_ext_filename(fullname)
         is_c_api = fullname in (C_API, C_API.rpartition(".")[2])
         return str(Path(filename).with_name(C_API_FILE)) if is_c_api else filename
+
+    def build_extensions(self) -> None:
+        # Nothing of Python's is linked, so its run-time path would only name the builder's disk.
+        linker = self.compiler.linker_so
+        linker[:] = [word for word in linker if not word.startswith("-Wl,-rpath,")]
+        compile_in_turn = self.compiler.compile
+
+        def compile_side_by_side(sources: list[str], **options: object) -> list[str]:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                return list(pool.map(lambda one: compile_in_turn([one], **options)[0], sources))
+
+        self.compiler.compile = compile_side_by_side
+        super().build_extensions()
 
     def build_extension(self, ext: Extension) -> None:
         if ext.name == C_API:

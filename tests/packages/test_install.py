@@ -3,43 +3,17 @@
 pip clones the repository, so these tests see committed work only. They need a package index.
 """
 
-import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from tests.packages.support import MODEL, Environment
 from tests.support import ROOT, SCAFFOLDS
 
 IN_GIT = (ROOT / ".git").exists() and shutil.which("git") is not None
 CONTRIB = "nntrainer-contrib-layers"
 
-MODEL = """
-[Model]
-loss = cross
-batch_size = 8
-epochs = 5
-[Optimizer]
-type = adam
-learning_rate = 0.01
-[train_set]
-type = random
-num_samples = 32
-[conv]
-type = conv2d
-input_shape = 1:6:6
-filters = 4
-kernel_size = 3
-activation = relu
-flatten = true
-[head]
-type = fully_connected
-unit = 3
-activation = softmax
-"""
 CONTRIB_MODEL = """
 [Model]
 loss = mae_loss
@@ -63,40 +37,6 @@ exponent = 2
 type = fully_connected
 unit = 3
 """
-
-
-class Environment:
-    """A virtual environment, and a folder to work in."""
-
-    def __init__(self, folder):
-        self.venv, self.work = folder / "venv", folder / "work"
-        self.work.mkdir()
-        subprocess.run([sys.executable, "-m", "venv", self.venv], check=True)
-        ours = ("PYTHON", "PYTEST", "NNTRAINER", "VIRTUAL_ENV", "GIT_")
-        self.variables = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
-
-    def run(self, program, *words, status=0, inside="."):
-        done = subprocess.run(
-            [self.venv / "bin" / program, *words],
-            cwd=self.work / inside,
-            env=self.variables,
-            capture_output=True,
-            text=True,
-            timeout=900,
-        )
-        assert done.returncode == status, f"{done.args}\n{done.stdout}\n{done.stderr}"
-        return done
-
-    def install(self, *requirements):
-        self.run("pip", "install", "--no-compile", *requirements)
-
-    def nntrainer(self, *words):
-        return json.loads(self.run("nntrainer", *words, "--json").stdout.splitlines()[-1])
-
-    def trains(self, name, text):
-        (self.work / f"{name}.ini").write_text(text)
-        history = self.nntrainer("train", f"{name}.ini", "-o", f"{name}.safetensors")["history"]
-        return history[-1]["loss"] < history[0]["loss"]
 
 
 @pytest.fixture(scope="module")
@@ -130,13 +70,9 @@ def test_the_git_url_installs_a_product_that_trains(clean):
 
 
 def test_a_c_program_finds_the_environment_that_it_was_compiled_in(clean):
-    (clean.work / "c.ini").write_text(MODEL)
     flags = clean.nntrainer("config")
     assert len(flags["cflags"]) == 1  # the library's own place is enough
-    command = ["cc", ROOT / "examples/c/from_ini.c", *flags["cflags"], *flags["libs"], "-o", "c"]
-    subprocess.run(command, cwd=clean.work, check=True)
-    subprocess.run(["./c", "c.ini", "c.bin"], cwd=clean.work, env={}, check=True)
-    assert clean.nntrainer("eval", "c.ini", "--weights", "c.bin", "--on", "train")["samples"] == 32
+    assert clean.trains_from_c([*flags["cflags"], *flags["libs"]])
 
 
 def test_contrib_works_from_a_wheel_and_is_asked_for_once_it_is_gone(clean, sources):
