@@ -62,6 +62,7 @@ class MultiHeadAttention(Adaptable):
     )
 
     examples = (
+        nn.Example(num_heads=2, input_shape="3:4,5:4,5:2,1:1:5"),
         nn.Example(
             lora_rank=2,
             lora_alpha=3,

@@ -65,6 +65,14 @@ def test_an_example_agrees_in_the_runtime(name, path):
         assert not {"transpose", "mul"} & {each.lower() for each in operators(path)}
 
 
+@pytest.mark.parametrize("name", ["lenet", "ratings"])
+def test_an_onnx_export_can_be_imported_again(name, tmp_path):
+    model = EXAMPLES[name]()
+    model.save(tmp_path / "m.onnx")
+    inputs, again = random_inputs(model, 3, (0, 19)), nn.Model.load(tmp_path / "m.onnx")
+    np.testing.assert_allclose(again.predict(inputs), model.predict(inputs), atol=1e-6)
+
+
 def test_a_normalized_convolution_trained_at_batch_8_runs_at_batch_1(tmp_path):
     layers = [
         source("3:5:7", name="image"),
@@ -134,6 +142,15 @@ def test_images_stay_channels_last_from_one_convolution_to_the_next(tmp_path):
     assert [port["shape"].tolist() for port in ports] == [[2, 6, 5, 1], [2, 6, 5, 4]]
 
 
+def test_an_imported_tflite_file_keeps_its_input_in_a_second_export(tmp_path):
+    layers = [nn.layer("conv2d", input_shape="3:5:7", filters=2, kernel_size=2, flatten=True)]
+    nn.Model([*layers, dense(2)]).save(tmp_path / "first.tflite")
+    model, path = nn.Model.load(tmp_path / "first.tflite"), tmp_path / "second.tflite"
+    assert_agrees(model, path, random_inputs(model, 1))
+    assert Interpreter(str(path)).get_input_details()[0]["shape"].tolist() == [1, 5, 7, 3]
+    assert "TRANSPOSE" not in operators(path)
+
+
 def test_several_ports_keep_their_names_and_order_and_shared_weights_are_stored_once(path):
     layers = [
         dense(64, name="left", input_shape=64),
@@ -184,6 +201,14 @@ def test_weights_that_are_no_arrays(held, path):
     layers = [dense(99, input_shape=99, trainable=False), dense(99), dense(99), dense(2)]
     model = shaken(nn.Model(layers, loss="mse", optimizer="sgd", batch_size=2, **settings))
     assert held != "swapped" or model.plan().swap_file_bytes
+    assert_agrees(model, path, random_inputs(model, 2))
+
+
+def test_a_front_whose_features_were_cached_is_still_exported(path):
+    model = small_classifier()
+    for name in "conv", "norm":
+        model.set_trainable(name, False)
+    model.fit(*small_data(8), epochs=2)
     assert_agrees(model, path, random_inputs(model, 2))
 
 
@@ -314,6 +339,11 @@ def test_convert_passes_a_formats_properties(tmp_path, capsys):
     ]:
         assert main([*convert, option]) == 2
         assert words in capsys.readouterr().err
+
+
+def test_a_property_for_reading_is_not_ignored_in_a_save(tmp_path):
+    with pytest.raises(nn.Error, match="dialect: it is for reading"):
+        small_classifier().save(tmp_path / "m.ini", dialect="0.2")
 
 
 def test_a_training_run_imports_nothing_of_the_exports():
