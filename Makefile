@@ -26,6 +26,11 @@ test: lint
 test-packages: $(ENV)
 	$(PY) -m pytest tests/packages/test_*.py
 
+# Real GStreamer pipelines. Run in any other way, these tests skip where it is absent.
+.PHONY: test-pipelines
+test-pipelines: $(ENV)
+	NNTRAINER_NEEDS_GSTREAMER=1 $(PY) -m pytest tests/pipelines/test_*.py
+
 lint: $(ENV)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
@@ -47,4 +52,5 @@ clean:
 	rm -rf $(VENV) $(VENV)-* build *.egg-info
 	find nntrainer_core capi -name '*.so' -delete
 
+include examples/fleet/fleet.mk
 include kernels.mk examples/examples.mk bench/bench.mk

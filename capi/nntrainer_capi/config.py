@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import nntrainer_core as nn
+from nntrainer_capi.gstreamer import pipeline_variables
 
 PACKAGE = Path(__file__).resolve().parent
 LIBRARY = PACKAGE / "libcapi-nntrainer.so"
@@ -23,18 +24,29 @@ class Config(nn.Command):
 
     cc program.c $(nntrainer config --cflags --libs)
 
-    If a path has a space in it, put `eval` in front. With neither option, it prints both.
+    Or print the environment in which GStreamer finds the element `nntrainer`:
+
+    env $(nntrainer config --gstreamer) gst-launch-1.0 ...
+
+    If a path has a space in it, put `eval` in front. No option means --cflags --libs.
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--cflags", action="store_true", help="the flags for compiling")
         parser.add_argument("--libs", action="store_true", help="the flags for linking")
+        parser.add_argument(
+            "--gstreamer", action="store_true", help="instead, the variables for a pipeline"
+        )
 
     def run(self, args: argparse.Namespace) -> Mapping[str, Any]:
         flags = {}
-        if args.cflags or not args.libs:
+        if args.gstreamer:
+            if args.cflags or args.libs:
+                raise nn.Error("--gstreamer is for env, so it goes without --cflags and --libs")
+            flags["gstreamer"] = [f"{name}={value}" for name, value in pipeline_variables().items()]
+        if args.cflags or not (args.libs or args.gstreamer):
             flags["cflags"] = compiler_flags()
-        if args.libs or not args.cflags:
+        if args.libs or not (args.cflags or args.gstreamer):
             flags["libs"] = linker_flags()
         line = " ".join(_SPECIAL.sub(r"\\\g<0>", word) for each in flags.values() for word in each)
         sys.stdout.flush()

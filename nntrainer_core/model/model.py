@@ -299,10 +299,13 @@ class Model:
         with runtime.entered():
             runtime.change(with_trainable(self.description, runtime.app, pattern, trainable))
 
-    def reset_progress(self) -> None:
-        """Start the counters and the optimizer's state afresh, and keep the weights."""
+    def reset_progress(self, *, epoch: int = 0, iteration: int = 0) -> None:
+        """Start the optimizer's state afresh, and the counters from these. The weights stay."""
+        for key, count in ("epoch", epoch), ("iteration", iteration):
+            if not hasattr(count, "__index__") or not 0 <= count < 2**63:
+                raise Error(f"found {count!r}, but it needs a whole number, at least 0", key=key)
         with self._runtime.entered():
-            self._runtime.restore(Progress())
+            self._runtime.restore(Progress(operator.index(epoch), operator.index(iteration)))
 
     def clone(self) -> Self:
         """An independent model with the same weights, optimizer state and counters.

@@ -32,6 +32,13 @@ class Weights(Mapping[str, Array]):
         with self._runtime.entered():
             return self._runtime.plan.trainable
 
+    def base_hash(self) -> str:
+        """The hash of all the others, by which an adapter knows its base. It copies none whole."""
+        from nntrainer_core.model.adapters import base_hash
+
+        with self._runtime.entered():
+            return base_hash(self._runtime, set(self._runtime.plan.trainable))
+
     def __getitem__(self, name: str) -> Array:
         with self._runtime.entered():
             held = self._runtime.arena.source(self._find(name))

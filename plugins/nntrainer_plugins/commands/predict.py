@@ -3,16 +3,15 @@
 import argparse
 import csv
 import io
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.answers import answer_text, answers
 from nntrainer_plugins.commands.arguments import (
     add_model_arguments,
     count,
@@ -30,8 +29,6 @@ from nntrainer_plugins.commands.given_data import (
 )
 from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.sample_files import SampleFiles
-
-_SHOWN_VALUES = 16
 
 Outputs = list[nn.Array]
 
@@ -86,7 +83,10 @@ class Predict(nn.Command):
             warn_if_untrained(args, model)
             start_profile(args, model)
             batches = _batches(model, parts)
-            records = _records(model, batches, _files(parts))
+            records = (
+                {"file": str(file), **answer} if file else answer
+                for answer, file in zip(answers(model, batches), _files(parts), strict=True)
+            )
             if not args.output:
                 shown = self._show(records, keep=args.json)
                 return {"samples": samples, "predictions": shown, **loading_result(args)}
@@ -100,14 +100,7 @@ class Predict(nn.Command):
     def _show(self, records: Iterable[dict[str, Any]], *, keep: bool) -> list[dict[str, Any]]:
         kept = []
         for number, record in enumerate(records):
-            if "class" in record:
-                verdict = record.get("name") or f"class {record['class']}"
-                text = f"{verdict}, score {record['score']:.4f}"
-            elif isinstance(values := record["values"], dict):
-                text = "; ".join(f"{name} {_values_text(v)}" for name, v in values.items())
-            else:
-                text = _values_text(values)
-            self.say(f"{record.get('file', number)}: {text}")
+            self.say(f"{record.get('file', number)}: {answer_text(record)}")
             if keep:
                 kept.append(record)
         return kept
@@ -139,23 +132,6 @@ def _files(parts: Sequence[tuple[nn.Producer, int]]) -> Iterator[Path | None]:
     """For each sample, the file that it has to itself."""
     for producer, samples in parts:
         yield from map(getattr(producer, "file", lambda _: None), range(samples))
-
-
-def _records(
-    model: nn.Model, batches: Iterable[Outputs], files: Iterator[Path | None]
-) -> Iterator[dict[str, Any]]:
-    """Each sample's prediction, as `--json` gives it."""
-    names, class_names = [port.name for port in model.outputs], model.class_names
-    classifies = _classifies(model)
-    for values in chain.from_iterable(zip(*outputs, strict=True) for outputs in batches):
-        record: dict[str, Any] = {"file": str(file)} if (file := next(files)) else {}
-        if classifies:
-            record |= _verdict(values[0])
-            if class_names:
-                record["name"] = None if record["class"] is None else class_names[record["class"]]
-        else:
-            record["values"] = dict(zip(names, values, strict=True)) if names[1:] else values[0]
-        yield record
 
 
 def _check_outputs(paths: Sequence[Path], inputs: Sequence[Path], ports: Sequence[nn.Port]) -> None:
@@ -206,31 +182,3 @@ def _inert(cell: Any) -> Any:
         return cell
     formula = cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
     return f"'{cell}" if formula and not cell[1:].isdecimal() else cell
-
-
-def _classifies(model: nn.Model) -> bool:
-    """Whether the only output is a softmax over one row or a single sigmoid, or has class names."""
-    port, *others = model.outputs
-    if others or port.shape.sample_size != port.shape.width:
-        return False
-    if model.class_names:
-        return True
-    end = next((layer for layer in model.description.layers if layer.name == port.name), None)
-    loss = end if isinstance(end, nn.Loss) else model.description.loss
-    if isinstance(loss, str) and loss not in ("cross", "none"):
-        loss = nn.loss(loss)
-    function = getattr(loss, "logits_of", None) or getattr(end, "activation", None) or ""
-    return function.lower() == ("softmax" if port.shape.width > 1 else "sigmoid")
-
-
-def _verdict(probabilities: nn.Array) -> dict[str, Any]:
-    if not np.isfinite(probabilities).all():
-        return {"class": None, "score": math.nan}
-    if probabilities.size == 1:
-        probabilities = np.concatenate([1 - probabilities, probabilities])
-    return {"class": int(probabilities.argmax()), "score": float(probabilities.max())}
-
-
-def _values_text(values: nn.Array) -> str:
-    text = " ".join(f"{value:.6g}" for value in values.flat[:_SHOWN_VALUES])
-    return text if values.size <= _SHOWN_VALUES else f"{text} ... ({values.size:,} values)"
