@@ -22,6 +22,11 @@ test: lint
 	$(PY) -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder \
 		--benchmark-disable
 
+# Real GStreamer pipelines. Run in any other way, these tests skip where it is absent.
+.PHONY: test-pipelines
+test-pipelines: $(ENV)
+	NNTRAINER_NEEDS_GSTREAMER=1 $(PY) -m pytest tests/pipelines/test_*.py
+
 lint: $(ENV)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
@@ -43,4 +48,5 @@ clean:
 	rm -rf $(VENV) $(VENV)-* build dist *.egg-info
 	find nntrainer_core capi -name '*.so' -delete
 
+include examples/fleet/fleet.mk
 include kernels.mk packages.mk examples/examples.mk bench/bench.mk
