@@ -62,7 +62,7 @@ def test_each_dependency_is_debians_or_is_bundled_with_its_licence(deb, files):
     assert {folder.replace("_", "-") for folder in folders} == bundled(files)
 
 
-def test_only_the_command_and_the_c_api_lie_outside_its_own_folders(files):
+def test_only_the_command_the_c_api_and_the_element_lie_outside_its_own_folders(files):
     own = {PREFIX, Path("/usr/share/doc", NAME)}
     assert {file.name for file in files if not own & set(file.parents)} == {
         "nntrainer",
@@ -70,6 +70,7 @@ def test_only_the_command_and_the_c_api_lie_outside_its_own_folders(files):
         "nntrainer_plugin.h",
         "libcapi-nntrainer.so",
         "capi-ml-training.pc",
+        "nntrainer_element.py",
         NAME,  # lintian's overrides
     }
 
@@ -92,6 +93,7 @@ def installed(deb, files, tmp_path_factory):
     finally:
         run(*APT, "purge", *new)
     left = [*files, PREFIX, Path("/usr/include/nntrainer")]
+    left += Path("/usr/lib").glob("*/gstreamer-1.0/python/__pycache__/nntrainer*")
     assert [file for file in left if os.path.lexists(file)] == []
 
 
@@ -111,6 +113,21 @@ def test_its_python_trains_and_debians_sees_nothing_of_it(installed):
 
 def test_a_c_program_built_with_pkg_config_trains(installed):
     assert installed.trains_from_c(pkg_config())
+
+
+def test_gstreamer_finds_the_element_with_no_variables(installed):
+    variables = {"PATH": os.defpath, "HOME": str(installed.work)}
+    loaders = Path("/usr/lib").glob("*/gstreamer-1.0/libgstpython.so")
+    if not (shutil.which("gst-launch-1.0") and any(loaders)):
+        pytest.skip("GStreamer's Python loader is not installed")
+    assert installed.trains("shown", MODEL)
+    (installed.work / "frame").write_bytes(bytes(36))
+    pipeline = (
+        "filesrc location=frame ! other/tensors,format=static,num_tensors=1,dimensions=6:6:1:1,"
+        "types=uint8,framerate=0/1 ! nntrainer model=shown.safetensors ! text/x-raw ! fdsink"
+    )
+    shown = installed.run("gst-launch-1.0", "-q", *pipeline.split(), env=variables).stdout
+    assert re.fullmatch(r"class \d, score 0\.\d+\n", shown)
 
 
 def test_pip_adds_a_plugin_for_the_command_and_for_c(installed):

@@ -15,6 +15,7 @@ from tests.support import ROOT
 PACKAGES = [
     ROOT / "nntrainer_core",
     ROOT / "plugins/nntrainer_plugins",
+    ROOT / "plugins/nntrainer_flower",
     ROOT / "sdk/nntrainer_sdk",
     ROOT / "capi/nntrainer_capi",
 ]

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gi
@@ -50,7 +51,8 @@ _PROPERTIES = {
 def _import_package() -> None:
     """The environment's packages go first, as the system may have older ones of the same names."""
     before = [*sys.path]
-    for folder in filter(None, os.environ.get("NNTRAINER_SITE", "").split(":")):
+    own = str(Path(__file__).resolve().parents[3])  # a system package links to this file
+    for folder in filter(None, os.environ.get("NNTRAINER_SITE", own).split(":")):
         site.addsitedir(folder)
     sys.path.sort(key=before.__contains__)
     try:
