@@ -37,6 +37,13 @@ class Weights(Mapping[str, Array]):
         """The names of those that start from a backbone, or from an imported network."""
         return tuple(name for name in self if name.lower() in self._runtime.pretrained)
 
+    def base_hash(self) -> str:
+        """A hash of the weights that do not train, made as an adapter's is. It copies none."""
+        from nntrainer_core.model.adapters import base_hash
+
+        with self._runtime.entered():
+            return base_hash(self._runtime, set(self._runtime.plan.trainable))
+
     def __getitem__(self, name: str) -> Array:
         with self._runtime.entered():
             held = self._runtime.arena.source(self._find(name))
