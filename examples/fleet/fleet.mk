@@ -2,7 +2,7 @@
 FLOWER_VENV := $(VENV)-flower
 FLOWER_PYTHON := $(FLOWER_VENV)/bin/python
 
-.PHONY: fleet test-fleet
+.PHONY: fleet bench-fleet test-fleet
 
 $(FLOWER_VENV)/.installed: pyproject.toml setup.py $(C_SOURCES)
 	test -x $(FLOWER_PYTHON) || $(PYTHON) -m venv $(FLOWER_VENV)
@@ -11,6 +11,9 @@ $(FLOWER_VENV)/.installed: pyproject.toml setup.py $(C_SOURCES)
 
 fleet: $(FLOWER_VENV)/.installed
 	$(FLOWER_PYTHON) examples/fleet/run.py build/fleet --data "$(FASHION_MNIST)"
+
+bench-fleet: $(FLOWER_VENV)/.installed
+	$(FLOWER_PYTHON) bench/fleet.py
 
 test-fleet: $(FLOWER_VENV)/.installed
 	$(FLOWER_PYTHON) -m mypy --cache-dir build/mypy-flower --follow-imports silent -p nntrainer_flower

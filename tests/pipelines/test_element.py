@@ -87,7 +87,7 @@ def test_image_files_get_the_answers_of_predict(launch, capsys):
     assert main(["predict", "m.safetensors", "new"]) == 0
     expected = [line.partition(": ")[2] for line in capsys.readouterr().out.splitlines()]
     assert len({line.partition(",")[0] for line in expected}) == 3
-    files = "multifilesrc location=new/%02d.png caps=image/png,framerate=0/1 ! pngdec"
+    files = "multifilesrc location=new/%02d.png caps=image/png,framerate=1/1 ! pngdec"
     assert launch(f"{files} ! nntrainer model=m.safetensors ! {SHOWN}").splitlines() == expected
 
 

@@ -16,9 +16,9 @@ def samples(folder):
 
 def load(context):
     """A device's model and data, from the folder that its SuperNode was started with."""
-    folder = Path(context.node_config["folder"])
+    folder, budget = Path(context.node_config["folder"]), context.run_config["memory-budget"]
     return nn.Model.load(
-        folder / "start.safetensors", train_set=samples(folder), threads=1, memory_budget="2MiB"
+        folder / "start.safetensors", train_set=samples(folder), threads=1, memory_budget=budget
     )
 
 
@@ -38,7 +38,7 @@ def main(grid, context):
         print(f"Round {number}: accuracy {accuracy:.4f}", flush=True)
         return MetricRecord({"accuracy": accuracy})
 
-    FedAvg(fraction_evaluate=0).start(
+    FedAvg(fraction_evaluate=0, min_train_nodes=1, min_available_nodes=1).start(
         grid,
         nntrainer_flower.get_arrays(model),
         num_rounds=context.run_config["rounds"],
