@@ -76,6 +76,9 @@ class Csv(TableProducer):
             table = Table(file, self.encoding, delimiter, self.header, wanted, words)
             self._load(table, trained, open_spool(self._files))
 
+    def revision(self) -> object:
+        return 0  # the table was copied when it was opened
+
     def read(self, indices: nn.Array, batch: nn.Batch) -> None:
         for rows, stored in self._records.read(indices):
             values = stored.copy()
