@@ -1,6 +1,7 @@
 """The client, called as a SuperNode calls it."""
 
 import tracemalloc
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -139,6 +140,15 @@ def test_a_client_that_differs_in_what_is_not_sent_refuses(keys, reason):
     agreed = {"train_only": "head", "class_names": "a, b, c"}
     reply = ask(lambda: network(**agreed | keys), get_arrays(network(**agreed)))
     assert reason in reply.error.reason
+
+
+def test_the_mark_of_version_1_stays_as_it_is():
+    """Devices are not all upgraded on the same day."""
+    keys = {"class_names": "a, b", "input_scaling": [{"mean": 1, "std": 2}], "freeze": "*/bias"}
+    mark = [*get_arrays(nn.Model([source(2), dense(2, name="fc")], **keys))][-1]
+    base = b"fc/bias 2\n" + bytes(4)
+    data = b'{"class_names": ["a", "b"], "data_notes": {}, "input_scaling": {"0": [1.0, 2.0]}}'
+    assert mark == f"nntrainer:1:{sha256(base).hexdigest()}:{sha256(data).hexdigest()}"
 
 
 def test_a_base_in_16_bits_is_the_same_base():

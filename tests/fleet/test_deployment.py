@@ -70,6 +70,7 @@ def test_the_example_beats_each_client_alone_and_survives_the_loss_of_one(tmp_pa
     command = [sys.executable, EXAMPLE / "run.py", tmp_path, "--data", data]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.findall(r"Received (\d) results", done.stdout) == [*"444333"]
+    # On a fast machine, the client may answer once more before the kill reaches it.
+    assert re.fullmatch("444[34]33", "".join(re.findall(r"Received (\d) results", done.stdout)))
     together, alone = re.search(r"Together (.+), and the best alone (.+)", done.stdout).groups()
     assert float(together) > float(alone)

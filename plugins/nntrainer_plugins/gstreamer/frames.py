@@ -20,7 +20,8 @@ def picture_shape(model: nn.Model) -> tuple[int, int, int] | None:
         )
     shape = port.shape
     if shape.sample[:2] == (1, 1):
-        notes = (model.description.settings.data_notes or {}).get("images")
+        remembered = model.description.settings.data_notes
+        notes = remembered.get("images") if remembered else None
         if not isinstance(notes, dict) or "shape" not in notes:
             return None
         shape = nn.Shape.parse(notes["shape"])

@@ -79,7 +79,7 @@ class Nntrainer(Gst.Element):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self._values = {name: spec[-2] for name, spec in _PROPERTIES.items()}
+        self._values: dict[str, Any] = {name: spec[-2] for name, spec in _PROPERTIES.items()}
         self._reader: Frames | Tensors | None = None
         self._fitting = _SINK
         self._stride_bytes, self._as_text, self._has_failed = 0, False, False
@@ -108,7 +108,7 @@ class Nntrainer(Gst.Element):  # type: ignore[misc]
                 return Gst.StateChangeReturn.FAILURE
         result = Gst.Element.do_change_state(self, transition)
         if transition == Gst.StateChange.PAUSED_TO_READY:  # the stream has stopped by now
-            vars(self).pop("_model", None)
+            self.__dict__.pop("_model", None)
             self._reader, self._fitting = None, _SINK
         return result
 
