@@ -1,13 +1,10 @@
 """Federated training with Flower, which does all the sending, sampling and averaging."""
 
-from importlib.util import find_spec
+from nntrainer_plugins.extras import require_extra
 
-import nntrainer_core as nn
+require_extra("flower", "federated training", "flwr")
 
-if find_spec("flwr") is None:
-    raise nn.Error("fleets need Flower: pip install 'nntrainer-core[flower]'")
-
-from nntrainer_flower._arrays import get_arrays, set_arrays
-from nntrainer_flower._client import client_app
+from nntrainer_flower._arrays import get_arrays, set_arrays  # noqa: E402
+from nntrainer_flower._client import client_app  # noqa: E402
 
 __all__ = ["client_app", "get_arrays", "set_arrays"]

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import nntrainer_core as nn
@@ -32,9 +31,13 @@ def load(properties: Mapping[str, Any]) -> nn.Model:
     model = nn.Model.load(path, adapter=adapter, batch_size=1, **keywords)
     if weights:
         model.load_weights(weights, progress=False)
-    elif not adapter and Path(path).suffix.lower() == ".ini" and model.plan().weights:
+    elif not adapter and path.lower().endswith(".ini") and _lacks_weights(model):
         raise nn.Error(f"{path} holds no weights. Give a checkpoint as the model, or weights=FILE.")
     return model
+
+
+def _lacks_weights(model: nn.Model) -> bool:
+    return len(model.weights.pretrained) < len(model.weights)
 
 
 def prepare(model: nn.Model, batch: int) -> None:
