@@ -79,7 +79,7 @@ def test_tensors_must_agree_with_each_other_and_with_their_blocks():
 
 
 def test_a_class_name_stays_on_its_line():
-    model = taking(2, class_names=["caf\xe9\n\x1b", "b"])
+    model = taking(2, loss="mse", class_names=["caf\xe9\n\x1b", "b"])
     shown = running.text(model, [np.float32([[0.75, 0.25]])]).decode()
     assert shown == "caf\xe9\\n\\x1b, score 0.7500\n"
 
