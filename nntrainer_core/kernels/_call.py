@@ -1,5 +1,6 @@
 """The one way into C. Kernels trust their arguments, so everything is checked here."""
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ FLOAT32 = np.dtype(np.float32)
 UINT8 = np.dtype(np.uint8)
 NULL: Pointer = ffi.NULL
 
+_MAX_SIZE = min(2**48, sys.maxsize + 1)
 _FLOATS = ffi.typeof("float[]")
 _BYTES = ffi.typeof("char[]")
 _from_buffer = ffi.from_buffer
@@ -32,9 +34,12 @@ def check_threads(function: str, threads: int) -> int:
 def check_sizes(function: str, sizes: Shape, count: int) -> Shape:
     """Sizes given as numbers, where no array vouches for them."""
     if len(sizes) != count or not all(
-        isinstance(size, int | np.integer) and 0 <= size < 2**48 for size in sizes
+        isinstance(size, int | np.integer) and 0 <= size < _MAX_SIZE for size in sizes
     ):
-        raise Error(f"{function}: the sizes are {sizes}, but must be {count} whole numbers >= 0")
+        raise Error(
+            f"{function}: the sizes are {sizes}, but must be {count} whole numbers >= 0 and under "
+            f"{_MAX_SIZE}"
+        )
     return tuple(map(int, sizes))
 
 

@@ -1,6 +1,7 @@
 """The window that convolution and pooling slide over an image."""
 
 import operator
+import sys
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -11,7 +12,7 @@ from nntrainer_core.kernels._call import Shape
 Geometry: TypeAlias = tuple[int, int, Shape, Shape]
 
 # Keeps every coordinate within C's integers.
-_LIMIT = 2**30
+_LIMIT = 2**30 if sys.maxsize > 2**32 else 2**28
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ enum {
 /* Each task has a packed block, a row of dropout factors, a block of attention weights and, going
  * backward, a block of their derivatives. Rows are `pitch` floats apart. */
 struct attention_layout {
-    size_t tasks, pitch, packed_floats, block_floats, task_floats;
+    size_t tasks, pitch, packed_floats;
+    uint64_t block_floats, task_floats;
 };
 
 static inline struct attention_layout attention_layout(const struct nnk_attention_shape *s,
@@ -27,13 +28,13 @@ static inline struct attention_layout attention_layout(const struct nnk_attentio
         .packed_floats = smaller(larger(longest, rows), STRIP_DEPTH) *
                          smaller(round_up(longest, MAX_LANES), HEAD_BLOCK_WIDTH),
     };
-    layout.block_floats = rows * layout.pitch;
+    layout.block_floats = (uint64_t)rows * layout.pitch;
     layout.task_floats = layout.packed_floats + layout.pitch + (1 + backward) * layout.block_floats;
     return layout;
 }
 
 /* Each sample of a mixture has its scores, their derivatives, and its components' shares. */
-static inline size_t mixture_sample_floats(size_t steps, size_t components) {
+static inline uint64_t mixture_sample_floats(uint64_t steps, size_t components) {
     return 2 * steps + components;
 }
 

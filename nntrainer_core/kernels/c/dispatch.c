@@ -1,7 +1,8 @@
 /* Finds a kernel by instruction set and name, and runs it. */
 #include "internal.h"
 
-extern const nnk_kernel nnk_avx512[], nnk_avx2[], nnk_portable[], nnk_wide[], nnk_plain[];
+extern const nnk_kernel nnk_avx512[], nnk_avx2[], nnk_neon[];
+extern const nnk_kernel nnk_portable[], nnk_wide[], nnk_plain[];
 
 static bool always(void) { return true; }
 
@@ -22,6 +23,9 @@ static const struct isa {
 #ifdef __x86_64__
     {"avx512", has_avx512, nnk_avx512},
     {"avx2", has_avx2, nnk_avx2},
+#endif
+#ifdef NNK_NEON
+    {"neon", always, nnk_neon}, /* 64-bit Arm passes every float in its registers. */
 #endif
     {"portable", always, nnk_portable},
 #ifdef NNK_WIDE

@@ -18,13 +18,16 @@ void nnk_float_state_restore(uint64_t saved) { _mm_setcsr((unsigned)saved); }
 
 enum { KERNEL_STATE = 1 << 24 }; /* FPCR.FZ */
 
+/* The exception flags have a register of their own here, and take the state's upper half. */
 static uint64_t current_state(void) {
-    uint64_t state;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(state));
-    return state;
+    uint64_t mode, flags;
+    __asm__ volatile("mrs %0, fpcr\n\tmrs %1, fpsr" : "=r"(mode), "=r"(flags));
+    return flags << 32 | mode;
 }
 
-void nnk_float_state_restore(uint64_t saved) { __asm__ volatile("msr fpcr, %0" : : "r"(saved)); }
+void nnk_float_state_restore(uint64_t saved) {
+    __asm__ volatile("msr fpcr, %0\n\tmsr fpsr, %1" : : "r"(saved & UINT32_MAX), "r"(saved >> 32));
+}
 
 #elif defined(__arm__) && defined(__ARM_FP)
 

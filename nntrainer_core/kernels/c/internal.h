@@ -105,6 +105,10 @@ const nnk_kernel *nnk_table_of_gemm(nnk_kernel kernel);
 bool nnk_run_joined(nnk_kernel first, const void *first_arguments, nnk_kernel second,
                     const void *second_arguments);
 
+#if defined(__aarch64__) && defined(__ARM_NEON) && !defined(__ARM_BIG_ENDIAN)
+#define NNK_NEON
+#endif
+
 #ifdef NNK_WIDE
 /* The build for tests. A sanitizer's checks in every specialized copy take many minutes to compile,
  * as do comparisons of 16 generic lanes, which GCC spells out one by one. */

@@ -309,7 +309,7 @@ struct nnk_normalization {
     void *scratch;
 };
 
-size_t nnk_normalization_scratch_bytes(size_t count, size_t weights, size_t threads);
+uint64_t nnk_normalization_scratch_bytes(size_t count, size_t weights, size_t threads);
 
 struct nnk_attention_shape {
     size_t samples, heads, queries, keys, key_width, value_width;
@@ -330,8 +330,8 @@ struct nnk_attention {
     void *scratch;
 };
 
-size_t nnk_attention_scratch_bytes(const struct nnk_attention_shape *shape, size_t threads,
-                                   int backward);
+uint64_t nnk_attention_scratch_bytes(const struct nnk_attention_shape *shape, size_t threads,
+                                     int backward);
 
 /* A sample has parameters (3, components), state and means (components), value (steps, width), out
  * (width) and one length. length, means, dmeans, dstate and dvalue may be NULL. */
@@ -342,7 +342,7 @@ struct nnk_mixture {
     void *scratch;
 };
 
-size_t nnk_mixture_scratch_bytes(size_t samples, size_t steps, size_t components);
+uint64_t nnk_mixture_scratch_bytes(size_t samples, size_t steps, size_t components);
 
 struct nnk_positions {
     size_t threads, samples, rows, width;
@@ -433,7 +433,8 @@ struct nnk_recurrent {
     void *scratch;
 };
 
-size_t nnk_recurrent_scratch_bytes(enum nnk_cell cell, size_t batch, size_t units, size_t threads);
+uint64_t nnk_recurrent_scratch_bytes(enum nnk_cell cell, size_t batch, size_t units,
+                                     size_t threads);
 
 /* out = levels < rate ? old : fresh, where NULL stands for zeros. */
 struct nnk_zoneout {
@@ -469,6 +470,6 @@ struct nnk_shuffle {
  * shrinks when another argument grows. A convolution is sized as the product that it amounts to. */
 size_t nnk_gemm_scratch_bytes(size_t m, size_t n, size_t k, size_t threads);
 size_t nnk_conv_scratch_bytes(size_t m, size_t n, size_t k, size_t threads);
-size_t nnk_batch_norm_scratch_bytes(size_t count, size_t channels, size_t threads);
+uint64_t nnk_batch_norm_scratch_bytes(size_t count, size_t channels, size_t threads);
 
 #endif

@@ -1,7 +1,7 @@
 /* The scratch size of a normalization, with a line to spare for alignment. */
 #include "normalization_scratch.h"
 
-size_t nnk_normalization_scratch_bytes(size_t count, size_t weights, size_t threads) {
+uint64_t nnk_normalization_scratch_bytes(size_t count, size_t weights, size_t threads) {
     struct normalization_layout layout = normalization_layout(count, weights, threads);
-    return layout.tasks * 2 * layout.pitch * sizeof(float) + LINE_BYTES;
+    return (uint64_t)layout.tasks * 2 * layout.pitch * sizeof(float) + LINE_BYTES;
 }

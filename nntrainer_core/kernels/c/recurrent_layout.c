@@ -1,7 +1,8 @@
 #include "recurrent_layout.h"
 
-size_t nnk_recurrent_scratch_bytes(enum nnk_cell cell, size_t batch, size_t units, size_t threads) {
+uint64_t nnk_recurrent_scratch_bytes(enum nnk_cell cell, size_t batch, size_t units,
+                                     size_t threads) {
     struct recurrent_layout layout = recurrent_layout(cell, units);
-    size_t in_hand = smaller(batch, threads * GROUP_SAMPLES);
+    uint64_t in_hand = smaller(batch, threads * GROUP_SAMPLES);
     return (layout.packed_floats + in_hand * layout.pitch) * sizeof(float) + LINE_BYTES;
 }

@@ -24,14 +24,15 @@ enum { GROUP_SAMPLES = 48 };
 /* Scratch holds the packed recurrent weights, and then `pitch` floats for each sample in hand: its
  * h, c and a spare row, each `row` long, and a value for every gate. */
 struct recurrent_layout {
-    size_t packed_floats, row, pitch;
+    uint64_t packed_floats;
+    size_t row, pitch;
 };
 
 static inline struct recurrent_layout recurrent_layout(enum nnk_cell cell, size_t units) {
     size_t gates = gate_count(cell), row = round_up(units, MAX_LANES);
     /* An odd number of lines spreads the samples over all the sets of a cache. */
     size_t lines = (3 + gates) * row / LINE_FLOATS | 1;
-    return (struct recurrent_layout){gates * units * row, row, lines * LINE_FLOATS};
+    return (struct recurrent_layout){(uint64_t)gates * units * row, row, lines * LINE_FLOATS};
 }
 
 #endif

@@ -1,4 +1,7 @@
-/* Scratch sizes. Each has one line to spare, so that a kernel can align whatever it is given. */
+/* Scratch sizes. Each has one line to spare, so that a kernel can align whatever it is given.
+ *
+ * Here and for other kernels, a size with no bound is a uint64_t. A size_t of 32 bits could wrap
+ * around, and too small a scratch would then pass the check. */
 #include "scratch.h"
 
 static size_t product_bytes(struct product_layout layout) {
@@ -13,7 +16,8 @@ size_t nnk_conv_scratch_bytes(size_t m, size_t n, size_t k, size_t threads) {
     return product_bytes(product_layout(m, n, k, threads, false));
 }
 
-size_t nnk_batch_norm_scratch_bytes(size_t count, size_t channels, size_t threads) {
+uint64_t nnk_batch_norm_scratch_bytes(size_t count, size_t channels, size_t threads) {
     struct batch_norm_layout layout = batch_norm_layout(count, channels, threads);
-    return layout.pitch * (3 * sizeof(float) + layout.tasks * 2 * sizeof(double)) + LINE_BYTES;
+    uint64_t channel_bytes = 3 * sizeof(float) + layout.tasks * 2 * sizeof(double);
+    return layout.pitch * channel_bytes + LINE_BYTES;
 }

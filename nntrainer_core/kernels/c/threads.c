@@ -59,7 +59,7 @@ static bool spin_for(const struct event *event) {
         if (event->happened()) return true;
 #if defined(__x86_64__)
         __builtin_ia32_pause();
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) || (defined(__arm__) && __ARM_ARCH >= 7)
         __asm__ volatile("yield");
 #endif
     }

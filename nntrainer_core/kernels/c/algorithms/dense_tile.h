@@ -26,12 +26,42 @@ INLINE void dense_step(floats sums[][MOST_VECTORS], const float *a, size_t a_pit
     floats row[MOST_VECTORS];
     UNROLL for (size_t v = 0; v < vectors; v++)
         row[v] = load_up_to(b + v * LANES, v + 1 < vectors ? LANES : last);
+#ifdef BY_LANE
+    const float *starts[TILE_ROWS];
+    UNROLL for (size_t i = 0; i < rows; i++) starts[i] = a + i * a_pitch;
+    add_rows_by_float(MOST_VECTORS, sums, starts, 0, row, rows, vectors);
+#else
     UNROLL for (size_t i = 0; i < rows; i++) add_row(sums[i], a + i * a_pitch, row, vectors);
+#endif
 }
+
+#ifdef BY_LANE
+/* LANES steps, if the rows of A are contiguous. */
+INLINE void dense_lanes(floats sums[][MOST_VECTORS], const float *a, size_t a_pitch, const float *b,
+                        size_t b_pitch, size_t rows, size_t vectors) {
+    const float *starts[TILE_ROWS];
+    UNROLL for (size_t i = 0; i < rows; i++) starts[i] = a + i * a_pitch;
+    add_steps_by_lane(MOST_VECTORS, sums, starts, 0, b, b_pitch, rows, vectors);
+}
+#endif
 
 /* `count` steps with no loop between them. */
 INLINE void dense_steps(floats sums[][MOST_VECTORS], const float *a, size_t a_pitch, size_t a_step,
                         const float *b, size_t b_pitch, size_t rows, size_t vectors, size_t count) {
+#ifdef BY_LANE
+    if (__builtin_constant_p(a_step) && a_step == 1 && count % LANES == 0) {
+        UNROLL for (size_t i = 0; i < count; i += LANES)
+            dense_lanes(sums, a + i, a_pitch, b + i * b_pitch, b_pitch, rows, vectors);
+        return;
+    }
+    if (__builtin_constant_p(a_pitch) && a_pitch == 1) {
+        UNROLL for (size_t i = 0; i < count; i++, a += a_step, b += b_pitch) {
+            add_rows_by_lane(MOST_VECTORS, sums, a, b, rows, vectors);
+            if (!__builtin_constant_p(a_step)) __asm__("" : "+r"(a));
+        }
+        return;
+    }
+#endif
     UNROLL for (size_t i = 0; i < count; i++, a += a_step, b += b_pitch) {
         dense_step(sums, a, a_pitch, b, rows, vectors, LANES);
         /* No registers are left for the next step's loads, nor for a pointer to each step's A. */
@@ -66,6 +96,14 @@ INLINE void dense_panel(const struct dense_tile *t, struct lookahead *ahead, boo
         size_t steps = look_ahead(ahead) ? smaller(left, ahead->steps) : left;
         steps -= steps % together;
         left -= steps;
+#ifdef BY_LANE
+        if (together == LANES && a_step == 1)
+            for (; steps; steps -= LANES, a += LANES, b += LANES * b_pitch)
+                dense_lanes(sums, a, a_pitch, b, b_pitch, rows, vectors);
+        else if (!__builtin_constant_p(a_pitch)) /* Unrolled, its addresses would spill. */
+            for (; steps; steps--, a += a_step, b += b_pitch)
+                dense_step(sums, a, a_pitch, b, rows, vectors, LANES);
+#endif
         for (const float *end = b + steps * b_pitch; b != end;) {
             dense_steps(sums, a, a_pitch, a_step, b, b_pitch, rows, vectors, together);
             a += together * a_step, b += together * b_pitch;

@@ -78,6 +78,18 @@ INLINE void stencil_tile(const struct stencil *s, size_t pixel, size_t channel, 
         const float *x = s->x + pixel * s->x_pixel + row * s->x_row + channel;
         const float *filters = s->filters + row * s->filter_row + channel;
         for (size_t left_in_row = s->columns; left_in_row; left_in_row--) {
+#ifdef LARGE_TILES
+            /* A pixel at a time, or each load would get an offset and a register of its own. */
+            floats w[STENCIL_VECTORS];
+            UNROLL for (size_t v = 0; v < vectors; v++)
+                w[v] = load_up_to(filters + v * LANES, left);
+            const float *cell = x;
+            UNROLL for (size_t p = 0; p < pixels; p++, cell += s->x_pixel) {
+                __asm__ volatile("" : "+r"(cell) : : "memory");
+                UNROLL for (size_t v = 0; v < vectors; v++)
+                    sums[p][v] = multiply_add(load_up_to(cell + v * LANES, left), w[v], sums[p][v]);
+            }
+#else
             UNROLL for (size_t v = 0; v < vectors; v++) {
                 floats w = load_up_to(filters + v * LANES, left);
                 UNROLL for (size_t p = 0; p < pixels; p++) {
@@ -85,6 +97,7 @@ INLINE void stencil_tile(const struct stencil *s, size_t pixel, size_t channel, 
                     sums[p][v] = multiply_add(value, w, sums[p][v]);
                 }
             }
+#endif
             x += s->x_column;
             filters += s->filter_column;
         }
@@ -97,6 +110,11 @@ INLINE void stencil_tile(const struct stencil *s, size_t pixel, size_t channel, 
 
 INLINE void stencil_pixels(const struct stencil *s, size_t pixel, size_t pixels, size_t vectors) {
     size_t c = 0;
+#ifdef LARGE_TILES
+    for (; vectors < STENCIL_VECTORS && c + STENCIL_VECTORS * LANES <= s->channels;
+         c += STENCIL_VECTORS * LANES)
+        stencil_tile(s, pixel, c, pixels, STENCIL_VECTORS, LANES);
+#endif
     for (; c + vectors * LANES <= s->channels; c += vectors * LANES)
         stencil_tile(s, pixel, c, pixels, vectors, LANES);
     for (; c < s->channels; c += LANES) stencil_tile(s, pixel, c, pixels, 1, s->channels - c);

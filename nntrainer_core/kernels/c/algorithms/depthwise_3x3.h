@@ -1,8 +1,37 @@
 /* Depthwise 3x3 convolution with a stride of 1 or 2, in all three passes.
  *
- * A sweep takes one vector of channels along a row, so the nine weights, or their gradients, stay
+ * A sweep takes one bundle of channels along a row, so the nine weights, or their gradients, stay
  * in registers, and each cell is loaded once for the three windows that hold it. That order would
  * defeat the processor's prefetching, so each step also fetches part of the next rows in order. */
+
+/* A bundle is as many channels as there are registers for. */
+#ifdef LARGE_TILES
+enum { BUNDLE = 2 * LANES };
+typedef struct {
+    floats low, high;
+} bundle;
+
+INLINE bundle no_bundle(void) { return (bundle){splat(0), splat(0)}; }
+INLINE bundle load_bundle(const float *from) { return (bundle){load(from), load(from + LANES)}; }
+INLINE void store_bundle(float *to, bundle b) { store(to, b.low), store(to + LANES, b.high); }
+
+INLINE void add_to_bundle(float *to, bundle b) {
+    store_bundle(to, (bundle){load(to) + b.low, load(to + LANES) + b.high});
+}
+
+INLINE bundle add_product(bundle a, bundle b, bundle c) {
+    return (bundle){multiply_add(a.low, b.low, c.low), multiply_add(a.high, b.high, c.high)};
+}
+#else
+enum { BUNDLE = LANES };
+typedef floats bundle;
+
+#define no_bundle() splat(0)
+#define load_bundle load
+#define store_bundle store
+#define add_to_bundle(to, b) store(to, load(to) + (b))
+#define add_product multiply_add
+#endif
 
 /* Three rows of a large image, and one of a small image with a pixel for each window. A row of
  * padding is `no_cells` with a step of 0. Steps are in floats. */
@@ -15,72 +44,86 @@ struct sweep {
     uintptr_t next_large, next_small;
 };
 
-static const float no_cells[LANES];
+static const float no_cells[BUNDLE];
 
-INLINE void load_cells(const struct sweep *s, size_t cell, floats *cells) {
-    UNROLL for (size_t i = 0; i < 3; i++) cells[i] = load(s->rows[i] + cell * s->steps[i]);
+INLINE void load_cells(const struct sweep *s, size_t cell, bundle *cells) {
+    UNROLL for (size_t i = 0; i < 3; i++) cells[i] = load_bundle(s->rows[i] + cell * s->steps[i]);
 }
 
-INLINE void load_cells_or_padding(const struct sweep *s, size_t cell, floats *cells) {
+INLINE void load_cells_or_padding(const struct sweep *s, size_t cell, bundle *cells) {
     if (cell < s->cells)
         load_cells(s, cell, cells);
     else
-        cells[0] = cells[1] = cells[2] = splat(0);
+        cells[0] = cells[1] = cells[2] = no_bundle();
 }
 
 INLINE void fetch_ahead(struct sweep *s, size_t stride) {
-    UNROLL for (size_t i = 0; i < stride * stride * sizeof(floats); i += LINE_BYTES)
+    UNROLL for (size_t i = 0; i < stride * stride * sizeof(bundle); i += LINE_BYTES)
         __builtin_prefetch((const void *)(s->next_large + i));
     __builtin_prefetch((const void *)s->next_small);
-    s->next_large += stride * stride * sizeof(floats);
-    s->next_small += sizeof(floats);
+    s->next_large += stride * stride * sizeof(bundle);
+    s->next_small += sizeof(bundle);
 }
 
+/* The loop of a sweep `s`, which takes `stride` cells a step from `cell` on. With large tiles it is
+ * compiled twice, so that the steps before the right edge test for no padding. */
+#ifdef LARGE_TILES
+#define FOR_POSITIONS(p, first)                      \
+    size_t p = first;                                \
+    UNROLL for (size_t edge = 0; edge < 2; edge++)   \
+        for (; p < s->positions && (edge || (cell < s->cells && cell + stride - 1 < s->cells)); p++)
+#else
+#define FOR_POSITIONS(p, first) for (size_t p = first; p < s->positions; p++)
+#endif
+
 /* sum + the cells times column `x` of the weights. */
-INLINE floats add_column(floats sum, const floats *cells, const floats *weights, size_t x) {
-    UNROLL for (size_t i = 0; i < 3; i++) sum = multiply_add(cells[i], weights[3 * i + x], sum);
+INLINE bundle add_column(bundle sum, const bundle *cells, const bundle *weights, size_t x) {
+    UNROLL for (size_t i = 0; i < 3; i++) sum = add_product(cells[i], weights[3 * i + x], sum);
     return sum;
 }
 
-INLINE void sweep_forward(struct sweep *s, const floats *weights, floats bias, size_t stride) {
+INLINE void sweep_forward(struct sweep *s, const bundle *weights, bundle bias, size_t stride) {
     size_t cell = -(size_t)s->padded; /* It wraps around. */
-    floats cells[3], next = bias;
+    bundle cells[3], next = bias;
     load_cells_or_padding(s, cell++, cells);
-    floats sum = add_column(bias, cells, weights, 0);
+    bundle sum = add_column(bias, cells, weights, 0);
     if (stride == 1) {
         load_cells_or_padding(s, cell++, cells);
         sum = add_column(sum, cells, weights, 1);
         next = add_column(bias, cells, weights, 0);
     }
-    for (size_t p = 0; p < s->positions; p++) {
+    FOR_POSITIONS(p, 0) {
         fetch_ahead(s, stride);
         if (stride == 2) {
             load_cells_or_padding(s, cell++, cells);
             sum = add_column(sum, cells, weights, 1);
         }
         load_cells_or_padding(s, cell++, cells);
-        store(s->out + p * s->channels, add_column(sum, cells, weights, 2));
+        store_bundle(s->out + p * s->channels, add_column(sum, cells, weights, 2));
         if (stride == 1) sum = add_column(next, cells, weights, 1);
         next = add_column(bias, cells, weights, 0);
         if (stride == 2) sum = next;
     }
 }
 
-INLINE void add_gradients(floats *sums, const floats *cells, floats dy, size_t x) {
+INLINE void add_gradients(bundle *sums, const bundle *cells, bundle dy, size_t x) {
     UNROLL for (size_t i = 0; i < 3; i++)
-        sums[3 * i + x] = multiply_add(cells[i], dy, sums[3 * i + x]);
+        sums[3 * i + x] = add_product(cells[i], dy, sums[3 * i + x]);
 }
 
-INLINE void sweep_gradient(struct sweep *s, floats *sums, size_t stride) {
+INLINE void sweep_gradient(struct sweep *s, bundle *sums, size_t stride) {
     size_t cell = -(size_t)s->padded;
-    floats cells[3], earlier = splat(0), dy = load(s->small);
+    bundle cells[3], earlier = no_bundle(), dy = load_bundle(s->small);
     load_cells_or_padding(s, cell++, cells);
     add_gradients(sums, cells, dy, 0);
-    for (size_t p = 1; p < s->positions; p++) {
+    FOR_POSITIONS(p, 1) {
         fetch_ahead(s, stride);
-        floats later = load(s->small + p * s->channels);
+        bundle later = load_bundle(s->small + p * s->channels);
         load_cells_or_padding(s, cell++, cells);
         add_gradients(sums, cells, dy, 1);
+#ifdef LARGE_TILES
+        keep_order(); /* The registers hold the cells of only one column. */
+#endif
         if (stride == 2) load_cells_or_padding(s, cell++, cells);
         if (stride == 2 || p > 1) add_gradients(sums, cells, stride == 2 ? dy : earlier, 2);
         add_gradients(sums, cells, later, 0);
@@ -113,8 +156,8 @@ INLINE struct sweep sweep_of_row(const struct nnk_geometry *g, const float *larg
 }
 
 INLINE void next_channels(struct sweep *s) {
-    UNROLL for (size_t i = 0; i < 3; i++) s->rows[i] += s->steps[i] ? LANES : 0;
-    s->small += LANES;
+    UNROLL for (size_t i = 0; i < 3; i++) s->rows[i] += s->steps[i] ? BUNDLE : 0;
+    s->small += BUNDLE;
 }
 
 /* If `mirrored`, the filter is turned by half a circle. */
@@ -124,13 +167,13 @@ INLINE void forward_rows_3x3(const struct nnk_conv *a, struct range rows, size_t
     const float *bias = starting_bias(a);
     for (size_t row = rows.begin; row < rows.end; row++) {
         struct sweep s = sweep_of_row(&g, a->x, a->out, row);
-        for (size_t c = 0; c < g.channels; c += LANES, next_channels(&s)) {
-            floats weights[9];
+        for (size_t c = 0; c < g.channels; c += BUNDLE, next_channels(&s)) {
+            bundle weights[9];
             const float *tap = a->filters + c + (mirrored ? 8 * g.channels : 0);
             ptrdiff_t step = mirrored ? -(ptrdiff_t)g.channels : (ptrdiff_t)g.channels;
-            UNROLL for (ptrdiff_t i = 0; i < 9; i++) weights[i] = load(tap + i * step);
+            UNROLL for (ptrdiff_t i = 0; i < 9; i++) weights[i] = load_bundle(tap + i * step);
             s.out = a->out + row * g.x.out * g.channels + c;
-            sweep_forward(&s, weights, bias ? load(bias + c) : splat(0), stride);
+            sweep_forward(&s, weights, bias ? load_bundle(bias + c) : no_bundle(), stride);
         }
         finish_whole_pixels(a, row * g.x.out, (row + 1) * g.x.out);
     }
@@ -153,11 +196,11 @@ INLINE void gradient_rows_3x3(const struct nnk_conv *a, struct range rows, float
     const struct nnk_geometry g = a->shape;
     for (size_t row = rows.begin; row < rows.end; row++) {
         struct sweep s = sweep_of_row(&g, a->x, a->dy, row);
-        for (size_t c = 0; c < g.channels; c += LANES, next_channels(&s)) {
-            floats sums[9] = {0};
+        for (size_t c = 0; c < g.channels; c += BUNDLE, next_channels(&s)) {
+            bundle sums[9] = {0};
             sweep_gradient(&s, sums, stride);
             float *to = totals + c;
-            UNROLL for (size_t i = 0; i < 9; i++, to += g.channels) store(to, load(to) + sums[i]);
+            UNROLL for (size_t i = 0; i < 9; i++, to += g.channels) add_to_bundle(to, sums[i]);
         }
     }
 }
@@ -179,8 +222,8 @@ INLINE void spread_row_3x3(const struct nnk_conv *a, size_t row, size_t taps) {
     float *out = a->out + row * g.x.in * channels;
     uintptr_t next_dx = (uintptr_t)(out + g.x.in * channels);
     uintptr_t next_dy = (uintptr_t)a->dy + (below + position + 1) * dy_floats * sizeof(float);
-    for (size_t c = 0; c < channels; c += LANES) {
-        floats weights[2][3], carried = splat(0);
+    for (size_t c = 0; c < channels; c += BUNDLE) {
+        bundle weights[2][3], carried = no_bundle();
         const float *dy[2];
         size_t steps[2], cell = -g.x.before; /* It wraps around. */
         UNROLL for (size_t i = 0; i < taps; i++) {
@@ -188,23 +231,26 @@ INLINE void spread_row_3x3(const struct nnk_conv *a, size_t row, size_t taps) {
             dy[i] = real ? a->dy + (below + position - i) * dy_floats + c : no_cells;
             steps[i] = real ? channels : 0;
             UNROLL for (size_t x = 0; x < 3; x++)
-                weights[i][x] = load(a->filters + ((taps == 1 ? 3 : 6 * i) + x) * channels + c);
+                weights[i][x] =
+                    load_bundle(a->filters + ((taps == 1 ? 3 : 6 * i) + x) * channels + c);
         }
         for (size_t p = 0; p < g.x.out; p++, cell += 2) {
-            UNROLL for (size_t i = 0; i < 2 * sizeof(floats); i += LINE_BYTES)
+            UNROLL for (size_t i = 0; i < 2 * sizeof(bundle); i += LINE_BYTES)
                 __builtin_prefetch((const void *)(next_dx + i));
             __builtin_prefetch((const void *)next_dy);
-            next_dx += 2 * sizeof(floats);
-            next_dy += sizeof(floats);
-            floats sums[3] = {carried};
+            next_dx += 2 * sizeof(bundle);
+            next_dy += sizeof(bundle);
+            bundle sums[3] = {carried};
             UNROLL for (size_t i = 0; i < taps; i++)
                 UNROLL for (size_t x = 0; x < 3; x++)
-                    sums[x] = multiply_add(load(dy[i] + p * steps[i]), weights[i][x], sums[x]);
+                    sums[x] =
+                        add_product(load_bundle(dy[i] + p * steps[i]), weights[i][x], sums[x]);
             UNROLL for (size_t x = 0; x < 2; x++)
-                if (cell + x < g.x.in) store(out + (cell + x) * channels + c, sums[x]);
+                if (cell + x < g.x.in) store_bundle(out + (cell + x) * channels + c, sums[x]);
             carried = sums[2];
         }
-        for (; cell < g.x.in; cell++, carried = splat(0)) store(out + cell * channels + c, carried);
+        for (; cell < g.x.in; cell++, carried = no_bundle())
+            store_bundle(out + cell * channels + c, carried);
     }
 }
 
@@ -222,7 +268,7 @@ static bool is_3x3(const struct nnk_geometry *g) {
     const struct nnk_slide *y = &g->y, *x = &g->x;
     return y->size == 3 && x->size == 3 && y->dilation == 1 && x->dilation == 1 &&
            y->stride == x->stride && x->stride <= 2 && y->before <= 1 && x->before <= 1 &&
-           g->channels % LANES == 0;
+           g->channels % BUNDLE == 0;
 }
 
 /* These return false, having done nothing, if the convolution is not theirs. */

@@ -6,7 +6,8 @@
  * other the step. Nothing of the image is packed, and no loop is as short as a pixel's channels. */
 
 /* B is cut into wide panels, and what is left into narrow ones of one vector. Those take more rows
- * at once, since it needs eight sums to hide the latency of a multiply-add. */
+ * at once, since it needs eight sums to hide the latency of a multiply-add. With
+ * LARGE_TILES a narrow panel may be two vectors. */
 enum { WIDE_PANEL = TILE_VECTORS * LANES, WIDE_ROWS = 6, NARROW_ROWS = 9, BAND_ROWS = 18 };
 
 _Static_assert(PIECE_PIXELS % BAND_ROWS == 0 && DIRECT_DEPTH % BAND_ROWS == 0, "tables of rows");
@@ -31,6 +32,9 @@ struct tabled {
 };
 
 INLINE size_t direct_panel_width(size_t left) {
+#ifdef LARGE_TILES
+    if (left > LANES && left <= WIDE_PANEL - LANES) return 2 * LANES;
+#endif
     return left > WIDE_PANEL - LANES ? WIDE_PANEL : LANES;
 }
 
@@ -61,6 +65,10 @@ static void pack_direct(const float *b, size_t depth, size_t width, float *to, f
             float *sums = totals ? totals + column : NULL;
             if (panel == WIDE_PANEL)
                 pack_panel_rows(from, width, width - column, count, start, sums, TILE_VECTORS);
+#ifdef LARGE_TILES
+            else if (panel == 2 * LANES)
+                pack_panel_rows(from, width, width - column, count, start, sums, 2);
+#endif
             else
                 pack_panel_rows(from, width, width - column, count, start, sums, 1);
         }
@@ -122,12 +130,16 @@ INLINE void tabled_tile(const struct tabled *t, size_t row, size_t column, uintp
     do {
         floats values[TILE_VECTORS];
         UNROLL for (size_t v = 0; v < vectors; v++) values[v] = load(b + v * LANES);
-        if (vectors > 1) __builtin_prefetch((const void *)(ahead += pace), 0, 2);
+        if (vectors == TILE_VECTORS) __builtin_prefetch((const void *)(ahead += pace), 0, 2);
+#ifdef BY_LANE
+        add_rows_by_float(TILE_VECTORS, sums, a, *step, values, rows, vectors);
+#else
         UNROLL for (size_t i = 0; i < rows; i++) {
             floats factor = splat(a[i][*step]);
             UNROLL for (size_t v = 0; v < vectors; v++)
                 sums[i][v] = multiply_add(factor, values[v], sums[i][v]);
         }
+#endif
         b += vectors * LANES;
     } while (++step != end);
     if (t->forward)
@@ -142,6 +154,12 @@ OUTLINE void wide_tile(const struct tabled *t, size_t row, size_t column, uintpt
 }
 
 OUTLINE void narrow_tile(const struct tabled *t, size_t row, size_t column) {
+#ifdef LARGE_TILES
+    if (direct_panel_width(t->width - column) == 2 * LANES) {
+        tabled_tile(t, row, column, 0, 0, NARROW_ROWS, 2);
+        return;
+    }
+#endif
     tabled_tile(t, row, column, 0, 0, NARROW_ROWS, 1);
 }
 
@@ -174,6 +192,9 @@ static void multiply_tabled(const struct tabled *t) {
                 }
                 narrow_tile(t, row, column);
             }
+#ifdef LARGE_TILES
+            column += direct_panel_width(t->width - column) - LANES;
+#endif
         }
     }
 }

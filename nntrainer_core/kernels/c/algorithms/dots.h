@@ -1,6 +1,11 @@
 /* A few rows times a transposed matrix, as dot products. Both are read once, where they lie. */
 
-enum { DOT_ROWS = 3, DOT_COLUMNS = 4, MOST_DOT_ROWS = 36 };
+#ifdef LARGE_TILES
+enum { DOT_ROWS = 5 };
+#else
+enum { DOT_ROWS = 3 };
+#endif
+enum { DOT_COLUMNS = 4, MOST_DOT_ROWS = 36 };
 
 INLINE four_floats fold_to_four(floats v) {
     four_floats sum = {v[0], v[1], v[2], v[3]};
@@ -65,6 +70,10 @@ OUTLINE void multiply_by_dots(const struct dense_tile *tile) {
             switch (t.rows - row) {
             case 1: dot_piece(&t, row, column, 1); break;
             case 2: dot_piece(&t, row, column, 2); break;
+#ifdef LARGE_TILES
+            case 3: dot_piece(&t, row, column, 3); break;
+            case 4: dot_piece(&t, row, column, 4); break;
+#endif
             default: dot_piece(&t, row, column, DOT_ROWS);
             }
         }

@@ -22,6 +22,13 @@ INLINE void slab_tile(const struct slab *s, size_t pixel, size_t column, uintptr
     const float *b = s->filters + column, *x[WIDE_ROWS];
     UNROLL for (size_t i = 0; i < rows; i++) x[i] = s->x[pixel + i];
     size_t k = 0;
+#ifdef BY_LANE
+    for (; k + LANES < s->depth; k += LANES) { /* The loop below takes at least one step. */
+        UNROLL for (size_t i = 0; i < LANES; i++)
+            __builtin_prefetch((const void *)(ahead + (k + i) * pace), 0, 2);
+        add_steps_by_lane(TILE_VECTORS, sums, x, k, b + k * s->width, s->width, rows, TILE_VECTORS);
+    }
+#endif
     do {
         floats values[TILE_VECTORS];
         UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)

@@ -60,11 +60,23 @@ INLINE void multiply_panel(const struct tile *tile, const struct block *block, s
         const struct stretch *stretch = &tile->stretches[s];
         const float *b = panel + stretch->first * vectors * LANES;
         const float *end = b + stretch->depth * vectors * LANES;
-        for (size_t at = 0; b != end; at += step, b += vectors * LANES) {
+        size_t at = 0;
+#ifdef BY_LANE
+        const float *a[TILE_ROWS];
+        UNROLL for (size_t i = 0; i < rows; i++) a[i] = stretch->a[i];
+        if (step == 1)
+            for (; at + LANES <= stretch->depth; at += LANES, b += LANES * vectors * LANES)
+                add_steps_by_lane(TILE_VECTORS, sums, a, at, b, vectors * LANES, rows, vectors);
+#endif
+        for (; b != end; at += step, b += vectors * LANES) {
             floats row[TILE_VECTORS];
             UNROLL for (size_t v = 0; v < vectors; v++) row[v] = load(b + v * LANES);
+#ifdef BY_LANE
+            add_rows_by_float(TILE_VECTORS, sums, a, at, row, rows, vectors);
+#else
             UNROLL for (size_t i = 0; i < rows; i++)
                 add_row(sums[i], stretch->a[i] + at, row, vectors);
+#endif
         }
     }
 

@@ -4,7 +4,8 @@
  * to spare. So while they run they fetch what the next transforms will touch, which halves the
  * time of those. It has to be a line at a time: a burst holds up the products' own loads. */
 
-enum { WINO_TILE_ROWS = 6, WINO_TILE_VECTORS = 2, MAX_WISHES = 4096, TERMS_PER_FETCH = 8 };
+enum { WINO_TILE_ROWS = 6, WINO_TILE_VECTORS = LANES == 16 ? WINO_PANEL / LANES : TILE_VECTORS };
+enum { MAX_WISHES = 4096, TERMS_PER_FETCH = 8 };
 
 /* Places where two cache lines will soon be wanted. Those that do not fit are dropped. */
 struct wishes {
@@ -45,7 +46,7 @@ INLINE void fetch_next(struct fetcher *f, bool transposed) {
  * points a `_step` apart. Rows of B and of the sums are WINO_PANEL apart. Rows of A are WINO_DEPTH
  * apart, unless `a_pitch` is set: then A is transposed, and its columns are that far apart.
  *
- * Rows are computed in pairs and columns in pairs of vectors. What lies past the real ones is
+ * Rows are computed in pairs and columns in whole tiles. What lies past the real ones is
  * whatever the scratch held, and reaches only sums that nobody keeps. */
 struct point_products {
     float *a, *b, *sums;

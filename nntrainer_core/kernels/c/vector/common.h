@@ -21,9 +21,17 @@ INLINE void add_row(floats *sums, const float *factor, const floats *row, size_t
         return;
     }
 #endif
+#ifdef BY_LANE
+    UNROLL for (size_t v = 0; v < vectors; v++) sums[v] = add_by_float(sums[v], row[v], *factor);
+#else
     floats value = splat(*factor);
     UNROLL for (size_t v = 0; v < vectors; v++) sums[v] = multiply_add(value, row[v], sums[v]);
+#endif
 }
+
+#ifdef BY_LANE
+#include "lanes.h"
+#endif
 
 INLINE floats choose(ints mask, floats yes, floats no) {
     return (floats)((mask & (ints)yes) | (~mask & (ints)no));
