@@ -1,6 +1,7 @@
 """The one block of memory that a model runs in."""
 
 import mmap
+from collections.abc import Container
 from contextlib import suppress
 
 import numpy as np
@@ -18,6 +19,10 @@ from nntrainer_core.manager.weight_files import InFile, Target, WeightFiles, fro
 from nntrainer_core.tensor import Tensor
 
 
+class TooLargeError(Error, MemoryError):
+    """It is a MemoryError too, so that a caller can tell it from bad input."""
+
+
 class Arena:
     """Anonymous pages. They start as zeros, and are resident only once they are touched."""
 
@@ -26,7 +31,7 @@ class Arena:
         machine_bytes, holder = memory_limit()
         needs = f"the model needs {plan.arena_bytes / 2**20:,.0f} MiB at batch {plan.batch_size}"
         if plan.arena_bytes > machine_bytes:
-            raise Error(
+            raise TooLargeError(
                 f"{needs}, but this {holder} has {machine_bytes / 2**20:,.0f} MiB. "
                 "Lower batch_size, freeze layers, or make them smaller."
             )
@@ -124,8 +129,10 @@ class Arena:
                 piece.fill(scale)
             offset += piece.size
 
-    def take_over(self, old: "Arena | None", seed: int, *, release: bool) -> None:
-        """Copy what persists from an earlier arena, and initialize the rest.
+    def take_over(
+        self, old: "Arena | None", seed: int, *, release: bool, coming: Container[str] = ()
+    ) -> None:
+        """Copy what persists from an earlier arena, and initialize the rest but those `coming`.
 
         With `release`, the old pages go back to the system as they are copied, so that the two
         arenas are never both resident.
@@ -143,7 +150,8 @@ class Arena:
         rest = [t for t in self.persistent.values() if not self._take_absent(t, old, seed)]
         for name, tensor in ((tensor.name, tensor) for tensor in rest):
             if old is None or name not in kept:
-                self.initialize(tensor, seed)
+                if name not in coming:
+                    self.initialize(tensor, seed)
                 continue
             view = Arena.stored if tensor.order == kept[name].order else Arena.logical
             source, target = view(old, kept[name]), view(self, tensor)

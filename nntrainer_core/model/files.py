@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Connection, Layer, calling, first_not_finite
+from nntrainer_core.context import Connection, Layer, calling, first_not_finite, place_of
 from nntrainer_core.errors import Error, Place, located
 from nntrainer_core.graph import Description, Settings
 from nntrainer_core.manager import deferred_interrupts
@@ -16,7 +16,7 @@ from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.compiling import rewritten_graph
 from nntrainer_core.model.describing import describe
-from nntrainer_core.model.learning import forget_skipped, take_over
+from nntrainer_core.model.learning import forget_skipped, known_to_model, take_over
 from nntrainer_core.model.matching import Listing, LoadReport, match, refuse_misfits
 from nntrainer_core.model.pretrained import Backbone, read_pretrained, runner_name
 from nntrainer_core.model.runtime import Runtime
@@ -84,15 +84,23 @@ def _load_pretrained(
     keywords: dict[str, Any],
     skip: Sequence[str],
 ) -> Runtime:
+    # The command line reaches a runner's keys as `--set backbone.KEY=VALUE`.
+    prefixed = {key for key in overrides if key.strip().lower().rpartition(".")[0] == "backbone"}
+    keywords |= {key.strip().lower().rpartition(".")[2]: overrides[key] for key in prefixed}
+    overrides = {key: value for key, value in overrides.items() if key not in prefixed}
     own = app.find(Backbone, runner).declared_properties().keys() & keywords
-    keys = {"head": True} | {key: keywords.pop(key) for key in own}
+    keys = {"head": True, "trainable": True} | {key: keywords.pop(key) for key in own}
     network = needed_part(read_pretrained(path, app, keys))
     settings = Settings(**network.settings)
     if len(network.outputs) > 1:
         settings.label_layers = tuple(map(Connection.parse, network.outputs))
-    plain = describe(app, network.layers, None, None, None, settings, {})
+    layers = network.layers
+    if not Backbone(trainable=keys["trainable"]).trainable:
+        layers = [layer.with_properties(trainable=False) for layer in layers]
+    plain = describe(app, layers, None, None, None, settings, {})
+    notes = {layer.name: (place_of(layer) or Place()).notes for layer in plain.layers}
     sections = [
-        replace(section, place=Place(section.name, file=str(path)))
+        replace(section, place=Place(section.name, str(path), notes=notes.get(section.name, {})))
         for section in to_sections(plain, app, app.working_directory)
     ]
     description = from_sections(overridden(sections, overrides), app, keywords)
@@ -181,9 +189,18 @@ def _added_by_keys(runtime: Runtime) -> set[str]:
     return {weight.name for weight in runtime.plan.weights} - plain
 
 
-def save(runtime: Runtime, path: Path, part: Callable[[Snapshot], Snapshot] | None = None) -> None:
+def save(
+    runtime: Runtime,
+    path: Path,
+    part: Callable[[Snapshot], Snapshot] | None = None,
+    *,
+    properties: Mapping[str, Any] | None = None,
+) -> None:
     with located(Place(file=str(path))):
-        writer = format_for(path, runtime.app)
+        writer = format_for(path, runtime.app, **properties or {})
+    if writer.inference_only:
+        _export(runtime, path, writer)
+        return
     description, snapshot = runtime.description, Snapshot((), {}, None, {}, runtime.progress)
     if writer.holds_weights:
         _check_sound(runtime, path)
@@ -205,6 +222,14 @@ def save(runtime: Runtime, path: Path, part: Callable[[Snapshot], Snapshot] | No
         writer.write(file, snapshot)
 
 
+def _export(runtime: Runtime, path: Path, writer: Format) -> None:
+    known_to_model(runtime)  # refuses class names and scaling that do not fit, as predict does
+    _check_sound(runtime, path)
+    snapshot = replace(_snapshot(runtime), plan=runtime.plan, settings=runtime.description.settings)
+    with atomic_write(path) as file, located(Place(file=str(path))):
+        writer.write(file, snapshot)
+
+
 def described_in(path: Path, app: AppContext) -> Sequence[Section]:
     """The file's description, which is empty if its format has none."""
     with reading(path, app, "read_description") as reader:
@@ -213,6 +238,11 @@ def described_in(path: Path, app: AppContext) -> Sequence[Section]:
 
 def check_can_save(runtime: Runtime, path: Path) -> None:
     writer, scaling = format_for(path, runtime.app), runtime.description.settings.input_scaling
+    if writer.inference_only:
+        raise Error(
+            f"{path.name} would be an inference model, from which training cannot go on. Save to "
+            "a .safetensors file, and convert that afterwards."
+        )
     if not writer.holds_weights:
         raise Error(f"{path.name} would hold no weights. Save to a .safetensors file.")
     if scaling and any(scaling.statistics) and "input_scaling" in _left_out(runtime, writer):
@@ -269,6 +299,7 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
         },
         progress=runtime.progress,
         users=users,
+        pretrained=runtime.pretrained,
     )
 
 

@@ -25,6 +25,7 @@ from nntrainer_core.model.one_batch import predict_one_batch
 from nntrainer_core.model.profiling import Profile, Profiler
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.scoring import Score, evaluation, predictions
+from nntrainer_core.model.storage import Progress
 from nntrainer_core.model.summary import plan_summary, plan_tables
 from nntrainer_core.model.training import History
 from nntrainer_core.model.weights import Weights
@@ -96,8 +97,16 @@ class Model:
 
     @property
     def description(self) -> Description:
-        """The model as it was described, before any pass. Provisional."""
+        """The model as it was described, before any pass. Provisional.
+
+        Setting it keeps the weights, the optimizer's state and the counters.
+        """
         return self._runtime.description
+
+    @description.setter
+    def description(self, description: Description) -> None:
+        with self._runtime.entered():
+            self._runtime.redescribe(description)
 
     @property
     def weights(self) -> Weights:
@@ -290,6 +299,11 @@ class Model:
         with runtime.entered():
             runtime.change(with_trainable(self.description, runtime.app, pattern, trainable))
 
+    def reset_progress(self) -> None:
+        """Start the counters and the optimizer's state afresh, and keep the weights."""
+        with self._runtime.entered():
+            self._runtime.restore(Progress())
+
     def clone(self) -> Self:
         """An independent model with the same weights, optimizer state and counters.
 
@@ -298,10 +312,13 @@ class Model:
         with self._runtime.entered():
             return self._of(self._runtime.clone())
 
-    def save(self, path: PathLike) -> None:
-        """Write the format that the suffix picks. An earlier file survives any failure."""
+    def save(self, path: PathLike, /, **properties: Any) -> None:
+        """Write the format that the suffix picks. An earlier file survives any failure.
+
+        `properties` are the format's, such as the `batch_size` of a .tflite file.
+        """
         with self._runtime.entered():
-            files.save(self._runtime, _path(path, self._runtime.app))
+            files.save(self._runtime, _path(path, self._runtime.app), properties=properties)
 
     def save_adapter(self, path: PathLike) -> None:
         """Write the description and `weights.trainable`, with a hash of the frozen weights."""

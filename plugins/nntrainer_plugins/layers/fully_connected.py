@@ -1,5 +1,5 @@
 import copy
-from typing import Self
+from typing import Any, Self
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -110,6 +110,13 @@ class FullyConnected(Adaptable):
         )
         if self._lora:
             self._lora.add_derivative(ctx, dy, dx)
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        weight = ctx.weights["weight"]
+        y = ctx.input @ (self._lora.merged(ctx, weight) if self._lora else weight)
+        if "bias" in ctx.weights:
+            y = y + ctx.weights["bias"]
+        return ctx.activation(self._output_function or "none", y)
 
 
 def _part_rows(samples: int, unit: int) -> int:

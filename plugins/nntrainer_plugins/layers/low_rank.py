@@ -54,6 +54,11 @@ class LowRank:
         a = self._factor(ctx, "A")
         kernels.gemm(thin_grad, a.T, dx, ctx.scratch, accumulate=True, threads=ctx.threads)
 
+    def merged(self, ctx: nn.ExportContext, weight: nn.Array) -> nn.Array:
+        a, b = (ctx.weights[f"{self.prefix}lora{letter}"] for letter in "AB")
+        whole: nn.Array = weight + self.scale * a @ b
+        return whole
+
     def _factor(self, ctx: nn.RunContext, letter: str) -> nn.Array:
         factor: nn.Array = ctx.weights[f"{self.prefix}lora{letter}"]
         return factor
@@ -87,9 +92,8 @@ class Adaptable(WeightedLayer):
         raise NotImplementedError
 
     def validate(self) -> None:
-        for key, value in self.given_properties().items() if not self.lora_rank else ():
-            if key.startswith("lora_") and value:
-                raise nn.Error(f"found {value}, but it needs lora_rank", key=key)
+        if self.lora_alpha and not self.lora_rank:
+            raise nn.Error(f"found {self.lora_alpha}, but it needs lora_rank", key="lora_alpha")
 
     def starting_as_in_the_paper(self) -> Self:
         changed = copy.copy(self)

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
@@ -9,6 +9,7 @@ from nntrainer_plugins.layers.attending import (
     check_causal,
     check_input_count,
     check_shape,
+    exported_weights,
     request_attention_scratch,
 )
 from nntrainer_plugins.layers.dropout import live_rate
@@ -25,6 +26,7 @@ class MultiHeadAttention(Adaptable):
     heads. Q, K and V are their projections, of which head j has the j-th block of columns. Outputs:
     B:1:Tq:output_shape, and on request the attention weights, B:n:Tq:Tk or their mean B:1:Tq:Tk.
     With C channels each is a sequence of its own, and the mask and weights have C times as many.
+    A mask of B:1:1:Tk, such as `padding_mask` gives, serves all heads and queries.
 
     Weights: `query_fc_weight` (Wq, n dk), `key_fc_weight` (Wk, n dk), `value_fc_weight` (Wv, n dv)
     and `fc_weight` (n dv, output_shape), each followed by its bias (`query_fc_bias` ... `fc_bias`).
@@ -60,6 +62,7 @@ class MultiHeadAttention(Adaptable):
     )
 
     examples = (
+        nn.Example(num_heads=2, input_shape="3:4,5:4,5:2,1:1:5"),
         nn.Example(
             lora_rank=2,
             lora_alpha=3,
@@ -139,7 +142,8 @@ class MultiHeadAttention(Adaptable):
         check_shape("value", value, needed, "the key's channels and height")
         for mask in masks:
             needed = query.channel * self.num_heads, query.height, key.height
-            check_shape("mask", mask, needed, "heads:queries:keys")
+            if mask.sample != (query.channel, 1, key.height):
+                check_shape("mask", mask, needed, "heads:queries:keys, or else 1:1:keys")
         if self.causal_mask:
             check_causal(query, key)
 
@@ -214,6 +218,27 @@ class MultiHeadAttention(Adaptable):
             after_dropout=self.return_attention_weight == "after",
         )
         return query, key, value, _maps(ctx, ctx.inputs, 3), how
+
+    def export(self, ctx: nn.ExportContext) -> Any:
+        query, key, value = (
+            self._projections[role]
+            .export(ctx, x)
+            .reshape(*x.shape[:3], self.num_heads, -1)
+            .swapaxes(2, 3)
+            for role, x in zip(_ROLES, ctx.inputs, strict=False)
+        )
+        scores = query @ key.swapaxes(3, 4) * self._scale
+        for mask in ctx.inputs[3:]:
+            scores = scores + mask.reshape(*scores.shape[:2], -1, *mask.shape[2:])
+        weights = exported_weights(ctx, scores, causal=self.causal_mask)
+        y = self._last.export(
+            ctx, (weights @ value).swapaxes(2, 3).reshape(*ctx.input.shape[:3], -1)
+        )
+        if self.return_attention_weight == "none":
+            return y
+        if self.average_attention_weight:
+            return y, weights.mean(2)
+        return y, weights.reshape(weights.shape[0], -1, *weights.shape[3:])
 
 
 def _maps(ctx: nn.RunContext, arrays: Sequence[nn.Array | None], index: int) -> nn.Array | None:
