@@ -27,7 +27,7 @@ CASES ?= 2
 test-emulated: $(MACHINES:%=test-emulated-%)
 
 $(MACHINES:%=test-emulated-%): test-emulated-%: emulated-%
-	$(PY) -m pytest tests/emulated -k $*
+	$(PY) -m pytest tests/emulated/test_*.py -k $*
 	$(EMULATED)/$*/python -m pytest tests/kernels -p tests.emulated.share --cases=$(CASES) \
 	    -o pythonpath=
 

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,9 +12,11 @@ def memory_limit(
     membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")
 ) -> tuple[int, str]:
     """The bytes, and who sets them. Past a container's limit, the system kills without a word."""
-    machine = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    machine, holder = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE, "machine"
+    if machine > sys.maxsize:
+        machine, holder = sys.maxsize, "32-bit process"
     container = min(_group_limits(membership, mount), default=machine)
-    return (container, "container") if container < machine else (machine, "machine")
+    return (container, "container") if container < machine else (machine, holder)
 
 
 def _group_limits(membership: Path, mount: Path) -> Iterator[int]:

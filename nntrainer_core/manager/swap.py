@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 import threading
 import weakref
 from collections import deque
@@ -105,6 +106,8 @@ class SwapFile:
 
         self._folder, self._process = folder, os.getpid()
         try:
+            if size_bytes > sys.maxsize:
+                raise OSError("it is more than this process can address")
             with tempfile.TemporaryFile(dir=folder, prefix=".nntrainer-swap") as file:
                 file.truncate(size_bytes)
                 _allocate(file.fileno(), unreserved_bytes, size_bytes - unreserved_bytes)

@@ -27,6 +27,15 @@ def test_records_are_dealt_out(descriptor, indices, sizes, scale, threads):
     assert (np.hstack(guarded)[[0, -1]] == 9).all()
 
 
+def test_records_past_4_gib_are_read(tmp_path):
+    with open(tmp_path / "sparse", "w+b", buffering=0) as file:
+        file.seek(2**32 + 100 * 2**26)
+        file.write(VALUES[0].tobytes())
+        out = np.empty((1, 100), np.uint8)
+        assert kernels.RecordReader(file.fileno(), 2**32, 100, [out])([2**26])
+    assert_array_equal(out[0], VALUES[0])
+
+
 def test_what_cannot_be_read_is_reported(descriptor):
     out = np.empty((1, 100), np.uint8)
     read = kernels.RecordReader(descriptor, 4, 100, [out])

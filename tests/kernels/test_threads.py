@@ -1,3 +1,4 @@
+import ctypes
 import platform
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,10 @@ from nntrainer_core import kernels
 from tests.kernels.harness import LONG, run_python
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="looks at threads through /proc")
+
+# The value of C's FE_UPWARD on each processor whose mode the kernels set.
+UPWARD = {"x86_64": 0x800} | dict.fromkeys(("aarch64", "arm64", "armv7l", "armv8l"), 0x400000)
+on_known_processors = pytest.mark.skipif(platform.machine() not in UPWARD, reason="unknown mode")
 
 SETUP = """
 import os, signal, time
@@ -126,9 +131,7 @@ thread.join()
     assert run_python(SETUP + code).split() == ["0"] * 10
 
 
-@pytest.mark.skipif(
-    platform.machine() not in ("x86_64", "aarch64", "arm64"), reason="no way to flush denormals"
-)
+@on_known_processors
 def test_denormals_are_flushed_on_every_thread_but_not_for_the_caller(isa):
     tiny = np.full(20 * LONG, 1e-30, np.float32)
     kernels.scale(tiny, 1e-10, out := np.ones_like(tiny), threads=3)
@@ -136,11 +139,29 @@ def test_denormals_are_flushed_on_every_thread_but_not_for_the_caller(isa):
     assert (tiny * np.float32(1e-10)).view(np.uint32).all()
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="uses x86's number for the mode")
+@on_known_processors
+def test_denormal_inputs_count_as_zero(isa):
+    kernels.scale(np.full(9, 1e-40, np.float32), 1e30, out := np.ones(9, np.float32))
+    assert not out.any()
+
+
+@on_known_processors
+def test_the_callers_exception_flags_are_kept(isa):
+    libm, watched = ctypes.CDLL(None), 0x0D  # It has FE_OVERFLOW on each, and not FE_INEXACT.
+    huge, out = np.full(9, 1e30, np.float32), np.empty(9, np.float32)
+    for prepare in libm.feclearexcept, libm.feraiseexcept:
+        prepare(watched)
+        before = libm.fetestexcept(watched)
+        kernels.scale(huge, 1e30, out)
+        assert libm.fetestexcept(watched) == before
+    assert np.isinf(out).all()
+
+
+@on_known_processors
 def test_the_callers_rounding_mode_is_kept_and_changes_no_result():
-    code = """
-import ctypes, ctypes.util
-libm, upward = ctypes.CDLL(ctypes.util.find_library("m")), 0x800
+    code = f"""
+import ctypes
+libm, upward = ctypes.CDLL(None), {UPWARD[platform.machine()]}
 x = np.linspace(1, 2, 10**5, dtype=np.float32)
 nearest, out = x * np.float32(0.3), np.empty_like(x)
 factor = float(np.float32(0.3))
