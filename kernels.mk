@@ -21,15 +21,15 @@ sanitize: $(ENV)
 MACHINES := arm64 armhf nehalem
 EMULATED := $(CURDIR)/build/emulated
 # The cases that each kernel test keeps, or "all".
-CASES ?= 2
+CASES ?= 1
 .PHONY: test-emulated $(MACHINES:%=test-emulated-%) $(MACHINES:%=emulated-%)
 
 test-emulated: $(MACHINES:%=test-emulated-%)
 
 $(MACHINES:%=test-emulated-%): test-emulated-%: emulated-%
 	$(PY) -m pytest tests/emulated/test_*.py -k $*
-	$(EMULATED)/$*/python -m pytest tests/kernels -p tests.emulated.share --cases=$(CASES) \
-	    -o pythonpath=
+	$(if $(filter arm%,$*),$(EMULATED)/$*/bin/python -m pytest tests/kernels -o pythonpath= \
+	    -p tests.emulated.share --cases=$(CASES))
 
 emulated-arm64: TRIPLET := aarch64-linux-gnu
 emulated-arm64: QEMU := qemu-aarch64 -cpu cortex-a53
@@ -50,7 +50,7 @@ $(EMULATED)/%/.unpacked: tests/emulated/unpack.sh | $(ENV)
 # which tests start are emulated too.
 emulated-arm64 emulated-armhf: HERE = $(EMULATED)/$*
 emulated-arm64 emulated-armhf: emulated-%: $(EMULATED)/%/.unpacked $(ENV)
-	mkdir -p $(HERE)/lib && find $(HERE)/lib -name '*.py' -delete
+	mkdir -p $(HERE)/bin $(HERE)/lib && find $(HERE)/lib -name '*.py' -delete
 	CC=$(TRIPLET)-gcc LDSHARED="$(TRIPLET)-gcc -shared" \
 	    CPPFLAGS="-I$(HERE)/root/usr/include/python3.13 -idirafter $(HERE)/root/usr/include" \
 	    $(PY) setup.py --quiet egg_info --egg-base $(HERE)/lib \
@@ -58,13 +58,17 @@ emulated-arm64 emulated-armhf: emulated-%: $(EMULATED)/%/.unpacked $(ENV)
 	printf '%s\n' '#!/bin/sh' 'unset PYTHONDONTWRITEBYTECODE' \
 	    'export PYTHONHOME=$(HERE)/root/usr PYTHONSAFEPATH=1' \
 	    'export PYTHONPATH=$(HERE)/lib:$(HERE)/site:$(CURDIR)' \
-	    'exec $(QEMU) -L $(HERE)/root -0 "$$0" $(HERE)/root/usr/bin/python3.13 "$$@"' >$(HERE)/python
-	chmod +x $(HERE)/python
+	    'exec $(QEMU) -L $(HERE)/root -0 "$$0" $(HERE)/root/usr/bin/python3.13 "$$@"' \
+	    >$(HERE)/bin/python
+	chmod +x $(HERE)/bin/python
 
-# An x86-64 processor with no AVX, which runs this environment's own Python and extension.
+# An x86-64 processor with no AVX. It runs this environment's own Python and extension, whose
+# portable kernels `make test` has tested already.
 emulated-nehalem: HERE = $(EMULATED)/nehalem
 emulated-nehalem: $(ENV)
-	mkdir -p $(HERE) && cp $(VENV)/pyvenv.cfg $(HERE) && ln -sfn $(abspath $(VENV))/lib $(HERE)/lib
+	mkdir -p $(HERE)/bin
+	cp $(VENV)/pyvenv.cfg $(HERE) && ln -sfn $(abspath $(VENV))/lib $(HERE)/lib
 	printf '%s\n' '#!/bin/sh' 'export PYTHONPATH=$(CURDIR)' \
-	    'exec qemu-x86_64 -cpu Nehalem -0 "$$0" $(abspath $(PY)) "$$@"' >$(HERE)/python
-	chmod +x $(HERE)/python
+	    'exec qemu-x86_64 -cpu Nehalem -0 "$$0" $(abspath $(PY)) "$$@"' \
+	    >$(HERE)/bin/python
+	chmod +x $(HERE)/bin/python

@@ -38,7 +38,7 @@ print(nn.kernels.isa(), *nn.kernels.available_isas())
 """
     offered = OFFERED[machine]
     lacking = [name for name in ("avx512", "avx2", "neon") if name not in offered]
-    *errors, chosen = run(BUILT / machine / "python", "-c", code, *lacking)
+    *errors, chosen = run(BUILT / machine / "bin/python", "-c", code, *lacking)
     assert chosen.split() == [offered[0], *offered]
     for name, error in zip(lacking, errors, strict=True):
         assert error.startswith(f"NNTRAINER_ISA asks for the instruction set '{name}'")
@@ -72,7 +72,7 @@ def test_a_checkpoint_from_here_trains_on_there_as_it_does_here(machine, tmp_pat
         return json.loads(lines[-1]), nn.Model.load(result)
 
     facts_here, here = resumed(sys.executable, "here")
-    facts_there, there = resumed(BUILT / machine / "python", "there")
+    facts_there, there = resumed(BUILT / machine / "bin/python", "there")
     assert facts_there == facts_here
     assert min(facts_there["scratch"][-4:]) > 2**32
     assert there.iteration == here.iteration == 6
@@ -95,7 +95,7 @@ for attempt in (
     except nn.Error as error:
         print(error)
 """
-    arena, sizes, window = run(BUILT / "armhf/python", "-c", code)
+    arena, sizes, window = run(BUILT / "armhf/bin/python", "-c", code)
     assert "the model needs 2,50" in arena
     assert f"under {2**31}" in sizes
     assert f"to {2**28}" in window

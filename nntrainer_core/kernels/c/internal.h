@@ -117,7 +117,11 @@ bool nnk_run_joined(nnk_kernel first, const void *first_arguments, nnk_kernel se
 #define UNROLL
 #else
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ /* Given a count, it unrolls before inlining, and leaves the sums in memory. */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 #endif
 #define OUTLINE static __attribute__((noinline))
 

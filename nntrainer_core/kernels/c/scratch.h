@@ -37,8 +37,9 @@ static inline struct product_layout product_layout(size_t m, size_t n, size_t k,
     if (!dense_result) return layout;
     layout.strip_floats = MAX_STRIP_WIDTH * smaller(k, STRIP_DEPTH) + MAX_LANES;
     if (layout.tasks > 1 && k >= SPLIT_MIN_DEPTH) {
-        size_t floats = smaller(m, SPLIT_MAX_FLOATS) * smaller(n, SPLIT_MAX_FLOATS);
-        layout.partial_floats = round_up(smaller(floats, SPLIT_MAX_FLOATS), LINE_FLOATS);
+        uint64_t floats = (uint64_t)smaller(m, SPLIT_MAX_FLOATS) * smaller(n, SPLIT_MAX_FLOATS);
+        layout.partial_floats =
+            round_up(floats < SPLIT_MAX_FLOATS ? (size_t)floats : SPLIT_MAX_FLOATS, LINE_FLOATS);
     }
     if ((double)k * n >= LARGE_B_FLOATS)
         layout.partial_floats = larger(layout.partial_floats, LARGE_BLOCK_FLOATS - BLOCK_FLOATS);
