@@ -43,7 +43,7 @@ def tight(seed):
     for now in range(7):
         while free := 4 + seed % 2 - sum(size for size, _, end in rows if end > now):
             rows.append([rng.integers(1, min(free, 3) + 1), now, now + rng.integers(1, 4)])
-    return np.array(rows)
+    return np.array(rows, np.int64)
 
 
 def test_the_skyline_finds_the_least_height_and_proves_it():
@@ -64,7 +64,7 @@ def test_the_skyline_finds_the_least_height_and_proves_it():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_first_fit_gives_each_buffer_the_lowest_gap_in_the_order_that_it_leaves(seed):
-    rows, order = table(seed, 40, times=12), np.arange(40)
+    rows, order = table(seed, 40, times=12), np.arange(40, dtype=np.int64)
     greedy = height(rows, kernels.pack_first_fit(rows, order, 1000, 10**6).offsets)
     assert order.tolist() == list(range(40))
     limit = max(bound(rows), greedy - 1)
@@ -81,7 +81,7 @@ def test_a_search_stops_when_its_work_is_spent():
     rows = table(0, 200, times=60)
     for found in (
         kernels.pack_skyline(rows, bound(rows), 5000),
-        kernels.pack_first_fit(rows, np.arange(200), bound(rows) - 1, 5000),
+        kernels.pack_first_fit(rows, np.arange(200, dtype=np.int64), bound(rows) - 1, 5000),
     ):
         assert (found.offsets, found.impossible) == (None, False)
         assert 5000 <= found.work_spent < 8000
@@ -90,7 +90,7 @@ def test_a_search_stops_when_its_work_is_spent():
 def test_no_buffers_need_no_room():
     rows = np.empty((0, 3), np.int64)
     assert kernels.pack_skyline(rows, 0, 1).offsets.size == 0
-    assert kernels.pack_first_fit(rows, np.arange(0), 0, 1).offsets.size == 0
+    assert kernels.pack_first_fit(rows, np.arange(0, dtype=np.int64), 0, 1).offsets.size == 0
 
 
 @pytest.mark.parametrize(
@@ -106,8 +106,9 @@ def test_no_buffers_need_no_room():
     ],
 )
 def test_bad_arguments_never_reach_c(rows, order, limit, message):
+    buffers = np.array(rows, np.int64 if type(rows[0][0]) is int else float)
     with pytest.raises(nn.Error, match=message):
-        kernels.pack_first_fit(np.array(rows), np.array(order), limit, 100)
+        kernels.pack_first_fit(buffers, np.array(order, np.int64), limit, 100)
     if "once" not in message:
         with pytest.raises(nn.Error, match=message):
-            kernels.pack_skyline(np.array(rows), limit, 100)
+            kernels.pack_skyline(buffers, limit, 100)

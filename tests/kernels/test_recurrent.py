@@ -182,7 +182,7 @@ def test_particular_mistakes(bench):
         "Did you mean 'lstm'": lambda: Recurrence("lstn"),
         "activation is 'softmax'": lambda: Recurrence("rnn", "softmax"),
         "dropout_rate is nan": lambda: Recurrence("rnn", dropout_rate=np.nan),
-        "too many": lambda: kernels.recurrent_scratch_bytes(Recurrence("rnn"), 1, 2**32, 1),
+        "too many": lambda: kernels.recurrent_scratch_bytes(Recurrence("rnn"), 1, 2**25, 1),
     }.items():
         with pytest.raises(Error, match=message):
             mistake()
