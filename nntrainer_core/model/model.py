@@ -1,5 +1,6 @@
 """What users call."""
 
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
