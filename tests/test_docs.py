@@ -16,7 +16,7 @@ import pytest
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-PAGES += [ROOT / "examples" / "README.md"]
+PAGES += [ROOT / folder / "README.md" for folder in ("examples", "bench", "contrib_layers")]
 TUTORIALS = [ROOT / "docs" / "python.md", *sorted((ROOT / "docs" / "plugins").glob("*.md"))]
 TUTORIALS += [ROOT / "docs" / "c-api.md"]
 TUTORIALS += [ROOT / "docs" / "profiling.md", ROOT / "docs" / "updates.md"]

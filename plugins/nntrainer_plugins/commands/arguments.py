@@ -10,9 +10,11 @@ from typing import Any
 
 import nntrainer_core as nn
 
+MODEL_HELP = "an INI file, a checkpoint, or a pretrained model: a file, folder or name on the hub"
+
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, weights: bool) -> None:
-    parser.add_argument("model", metavar="MODEL", type=path, help="an INI file or a checkpoint")
+    parser.add_argument("model", metavar="MODEL", type=path, help=MODEL_HELP)
     add_override_argument(parser)
     parser.add_argument("--batch-size", metavar="N", type=count, help="samples in a step")
     parser.add_argument(

@@ -8,6 +8,7 @@ from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_plugins.commands.arguments import (
+    MODEL_HELP,
     add_matching_arguments,
     add_override_argument,
     holds_weights,
@@ -26,7 +27,7 @@ class Convert(nn.Command):
     """
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("model", metavar="IN", type=path, help="an INI file or a checkpoint")
+        parser.add_argument("model", metavar="IN", type=path, help=MODEL_HELP)
         parser.add_argument("output", metavar="OUT", type=path, help="the file to write")
         parser.add_argument(
             "--weights", metavar="FILE", type=path, help="weights for IN, such as NNTrainer's .bin"
