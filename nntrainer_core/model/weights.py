@@ -32,8 +32,8 @@ class Weights(Mapping[str, Array]):
         with self._runtime.entered():
             return self._runtime.plan.trainable
 
-    def base_hash(self) -> str:
-        """The hash of all the others, by which an adapter knows its base. It copies none whole."""
+    def frozen_hash(self) -> str:
+        """The hash of those that do not train, as an adapter's of its base. None is copied whole."""
         from nntrainer_core.model.adapters import base_hash
 
         with self._runtime.entered():
@@ -69,6 +69,7 @@ class Weights(Mapping[str, Array]):
             if is_narrow(weight) and not is_narrow(planned):
                 weight, arena = planned, self._runtime.training_arena
             copy_in_pieces(array.reshape(weight.shape), arena.target(weight))
+            self._runtime.changed.add(weight.name)
 
     def __iter__(self) -> Iterator[str]:
         with self._runtime.entered():

@@ -31,11 +31,11 @@ def test_a_new_model_goes_on_from_the_counters_that_it_is_given():
             second.reset_progress(iteration=count)
 
 
-def test_the_base_hash_is_an_adapters(tmp_path):
+def test_the_frozen_hash_is_an_adapters(tmp_path):
     (model := network(train_only="head")).save_adapter(tmp_path / "a.safetensors")
     model.fit(X, Y)
     with safe_open(tmp_path / "a.safetensors", "numpy") as file:
-        assert model.weights.base_hash() == file.metadata()["nntrainer.base"]
+        assert model.weights.frozen_hash() == file.metadata()["nntrainer.base"]
 
 
 def test_without_flower_the_error_names_the_extra(monkeypatch):
