@@ -33,7 +33,7 @@ class Weights(Mapping[str, Array]):
             return self._runtime.plan.trainable
 
     def frozen_hash(self) -> str:
-        """The hash of those that do not train, as an adapter's of its base. None is copied whole."""
+        """The hash of the frozen ones, as an adapter's of its base. None is copied whole."""
         from nntrainer_core.model.adapters import base_hash
 
         with self._runtime.entered():
