@@ -106,6 +106,10 @@ const nnk_kernel *nnk_table_of_gemm(nnk_kernel kernel);
 bool nnk_run_joined(nnk_kernel first, const void *first_arguments, nnk_kernel second,
                     const void *second_arguments);
 
+#if defined(__aarch64__) && defined(__ARM_NEON) && !defined(__ARM_BIG_ENDIAN)
+#define NNK_NEON
+#endif
+
 #ifdef NNK_WIDE
 /* The build for tests. A sanitizer's checks in every specialized copy take many minutes to compile,
  * as do comparisons of 16 generic lanes, which GCC spells out one by one. */
@@ -113,7 +117,11 @@ bool nnk_run_joined(nnk_kernel first, const void *first_arguments, nnk_kernel se
 #define UNROLL
 #else
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ /* Given a count, it unrolls before inlining, and leaves the sums in memory. */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 #endif
 #define OUTLINE static __attribute__((noinline))
 
