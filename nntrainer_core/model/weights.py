@@ -37,7 +37,7 @@ class Weights(Mapping[str, Array]):
         """The names of those that start from a backbone, or from an imported network."""
         return tuple(name for name in self if name.lower() in self._runtime.pretrained)
 
-    def base_hash(self) -> str:
+    def frozen_hash(self) -> str:
         """A hash of the weights that do not train, made as an adapter's is. It copies none."""
         from nntrainer_core.model.adapters import base_hash
 

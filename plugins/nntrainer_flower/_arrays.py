@@ -61,7 +61,7 @@ def meaning(model: nn.Model) -> dict[str, Any]:
 
 def _mark(model: nn.Model) -> str:
     data = hashlib.sha256(json.dumps(meaning(model), sort_keys=True).encode()).hexdigest()
-    return f"{_MARK}{model.weights.base_hash()}:{data}"
+    return f"{_MARK}{model.weights.frozen_hash()}:{data}"
 
 
 def _shapes(model: nn.Model) -> dict[str, tuple[int, ...]]:

@@ -35,7 +35,7 @@ def test_the_base_hash_is_an_adapters(tmp_path):
     (model := network(train_only="head")).save_adapter(tmp_path / "a.safetensors")
     model.fit(X, Y)
     with safe_open(tmp_path / "a.safetensors", "numpy") as file:
-        assert model.weights.base_hash() == file.metadata()["nntrainer.base"]
+        assert model.weights.frozen_hash() == file.metadata()["nntrainer.base"]
 
 
 def test_without_flower_the_error_names_the_extra(monkeypatch):
