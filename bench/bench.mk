@@ -71,3 +71,8 @@ bench-lora: $(RUN_ENV) $(PEER_ENV)
 	$(PY) -m pip install --quiet --editable '.[hub,text]'
 	$(PEER_PYTHON) -m pip install --quiet transformers peft
 	$(PY) bench/lora.py --peer-python $(PEER_PYTHON) --threads $(THREADS)
+
+.PHONY: bench-personalize
+bench-personalize: $(ENV) $(PEER_ENV) $(VISION_VENV)/.installed
+	$(PY) bench/personalize.py --vision-python $(VISION_VENV)/bin/python \
+		--peer-python $(PEER_PYTHON) $(TURNS)

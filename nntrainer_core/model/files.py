@@ -8,20 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from nntrainer_core.app_context import AppContext
-from nntrainer_core.context import Connection, Layer, calling, first_not_finite, place_of
+from nntrainer_core.context import Layer, calling, first_not_finite
 from nntrainer_core.errors import Error, Place, located
-from nntrainer_core.graph import Description, Settings
+from nntrainer_core.graph import Description
 from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.compiling import rewritten_graph
-from nntrainer_core.model.describing import describe
 from nntrainer_core.model.learning import forget_skipped, known_to_model, take_over
-from nntrainer_core.model.matching import Listing, LoadReport, match, refuse_misfits
-from nntrainer_core.model.pretrained import Backbone, read_pretrained, runner_name
+from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
+from nntrainer_core.model.pretrained import runner_name
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section, from_sections, overridden, to_sections
-from nntrainer_core.model.splicing import needed_part
 from nntrainer_core.model.storage import (
     Format,
     Snapshot,
@@ -39,7 +37,9 @@ def load(
     skip: Sequence[str] = (),
 ) -> Runtime:
     if (runner := runner_name(path, app)) and not is_description(path, app):
-        return _load_pretrained(path, runner, app, overrides, dict(keywords), skip)
+        from nntrainer_core.model.importing import load_pretrained
+
+        return load_pretrained(path, runner, app, overrides, dict(keywords), skip)
     with reading(path, app, "read_base") as reader:
         if reader.read_base(path):
             raise Error(
@@ -53,6 +53,7 @@ def load(
             report = load_weights(runtime, path, progress=not skip, skip=skip, partial=None)
             given = {*keywords, *(key.lower().removeprefix("model.") for key in overrides)}
             forget_skipped(runtime, report.loaded, given)
+            runtime.changed |= {weight.name for weight in runtime.plan.weights} - {*report.loaded}
     elif skip:
         raise Error("it holds no weights, so there are none to skip", place=Place(file=str(path)))
     return runtime
@@ -76,44 +77,6 @@ def is_description(path: Path, app: AppContext) -> bool:
     return False
 
 
-def _load_pretrained(
-    path: Path,
-    runner: str,
-    app: AppContext,
-    overrides: Mapping[str, Any],
-    keywords: dict[str, Any],
-    skip: Sequence[str],
-) -> Runtime:
-    # The command line reaches a runner's keys as `--set backbone.KEY=VALUE`.
-    prefixed = {key for key in overrides if key.strip().lower().rpartition(".")[0] == "backbone"}
-    keywords |= {key.strip().lower().rpartition(".")[2]: overrides[key] for key in prefixed}
-    overrides = {key: value for key, value in overrides.items() if key not in prefixed}
-    own = app.find(Backbone, runner).declared_properties().keys() & keywords
-    keys = {"head": True, "trainable": True} | {key: keywords.pop(key) for key in own}
-    network = needed_part(read_pretrained(path, app, keys))
-    settings = Settings(**network.settings)
-    if len(network.outputs) > 1:
-        settings.label_layers = tuple(map(Connection.parse, network.outputs))
-    layers = network.layers
-    if not Backbone(trainable=keys["trainable"]).trainable:
-        layers = [layer.with_properties(trainable=False) for layer in layers]
-    plain = describe(app, layers, None, None, None, settings, {})
-    notes = {layer.name: (place_of(layer) or Place()).notes for layer in plain.layers}
-    sections = [
-        replace(section, place=Place(section.name, str(path), notes=notes.get(section.name, {})))
-        for section in to_sections(plain, app, app.working_directory)
-    ]
-    description = from_sections(overridden(sections, overrides), app, keywords)
-    listing: Listing = dict.fromkeys(network.weights, ("float32", ()))
-    loaded = match(listing, listing, skip).loaded
-    weights = {name: network.weights[name] for name in loaded}
-    runtime = Runtime(replace(description, first_weights=weights), app)
-    given = {*keywords, *(key.lower().removeprefix("model.") for key in overrides)}
-    if skip:
-        forget_skipped(runtime, loaded, given)
-    return runtime
-
-
 def load_weights(
     runtime: Runtime,
     path: Path,
@@ -127,9 +90,10 @@ def load_weights(
     with reading(path, runtime.app, "read_base") as reader:
         base = reader.read_base(path)
     if base and not base_is_checked:
-        from nntrainer_core.model.adapters import check_base
+        from nntrainer_core.model.adapters import check_base, check_keys
 
         check_base(runtime, path, base)
+        check_keys(runtime, path)
     report = _matched(runtime, path, skip, bool(base) or partial)
     if report.missing and partial is None and not base:
         progress = False  # a model with new weights begins a new run
@@ -148,6 +112,10 @@ def load_weights(
             runtime.restore(stored)
         if len(weights) == len(whole.weights) or (base and not skip):
             runtime.holds_half_a_step = False
+        if base:
+            runtime.changed.update(weights)
+        elif len(weights) == len(whole.weights):
+            runtime.stands_in_a_file()
     return report
 
 
@@ -169,7 +137,7 @@ def _matched(runtime: Runtime, path: Path, skip: Sequence[str], partial: bool | 
             return LoadReport(tuple(needed))
         report = match(needed, stored, skip)
         if not partial:
-            added = _added_by_keys(runtime) if report.missing else set()
+            added = added_by_keys(runtime) if report.missing else set()
             missing = tuple(name for name in report.missing if name not in added)
             refuse_misfits(replace(report, missing=missing), offer_partial=partial is not None)
         elif needed and not report.loaded:
@@ -178,7 +146,7 @@ def _matched(runtime: Runtime, path: Path, skip: Sequence[str], partial: bool | 
         return report
 
 
-def _added_by_keys(runtime: Runtime) -> set[str]:
+def added_by_keys(runtime: Runtime) -> set[str]:
     """The weights that plugins' keys of [Model] add. A file from before them may lack these."""
     if not (description := runtime.description).model_keys:
         return set()
@@ -216,10 +184,18 @@ def save(
         if settings.save_path is None or settings.save_path.resolve() != path.resolve():
             changes |= dict.fromkeys(["save_path", "save_best_path", "memory_budget", "swap_dir"])
         description = replace(description, settings=settings.with_properties(**changes))
+    elif runtime.pretrained:
+        warnings.warn(
+            f"{path} holds the pretrained layers, but not their weights, so a model that is loaded "
+            "from it alone starts from random ones. Save to a .safetensors file.",
+            stacklevel=1,
+        )
     sections = to_sections(description, runtime.app, path.resolve().parent)
     snapshot = replace(snapshot, sections=sections)
     with atomic_write(path) as file, located(Place(file=str(path))):
         writer.write(file, snapshot)
+    if writer.holds_weights and not part:
+        runtime.stands_in_a_file()
 
 
 def _export(runtime: Runtime, path: Path, writer: Format) -> None:
@@ -288,6 +264,8 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
     for node in (network.unfused or network).nodes.values():
         for request in node.contract.weights.values():
             users.setdefault(request.tensor.name, []).append(node.layer)
+    own = runtime.apart_from_base
+    changed = sorted(own - {*arena.plan.trainable}) if len(own) < len(arena.plan.weights) else []
     values = arena.target if loading else arena.source
     return Snapshot(
         sections=(),
@@ -297,7 +275,7 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
             entry: {key: arena.logical(state) for key, state in states.items()}
             for entry, states in arena.plan.training_states.items()
         },
-        progress=runtime.progress,
+        progress=replace(runtime.progress, changed=tuple(changed)),
         users=users,
         pretrained=runtime.pretrained,
     )

@@ -51,15 +51,20 @@ class Runtime:
         self.description = replace(description, first_weights={})
         self.first_weights = description.first_weights
         self.pretrained = frozenset(self.first_weights)
+        self.changed: set[str] = set()  # the weights that are no longer as their base has them
+        self._has_trained = False  # in this arena, whose trainable weights so are among those
         self.app = app
         self.clock = Clock(description.settings.seed)
         self.epoch = 0
         self.run_state = RunState()
         self.has_read_data = False  # whether the position in `run_state` was reached here
+        self.stopped_in: object = None  # which data that position is in, where that is known
         self.learnt: set[str] = set()  # the keys of [Model] that came from data, not from the user
         self.fitting_settings: Settings | None = None  # the last found to fit the model's ports
         self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
         self.holds_half_a_step = False
+        self.caches_features = False  # while a run does
+        self.restores = 0  # each leaves the programs that were bound before it out of date
         self.watcher: Watcher | None = None
         self._scheduler = choose_scheduler(description, app)
         self._first_iterations: dict[str, int] = {}
@@ -104,6 +109,18 @@ class Runtime:
         firsts = dict(self._first_iterations)
         return Progress(self.epoch, self.clock.iteration, firsts, self.run_state)
 
+    @property
+    def apart_from_base(self) -> set[str]:
+        """The weights that training may change, and those that a base cannot give as they are."""
+        names = {weight.name for weight in self.plan.weights}
+        fresh = {name for name in names if self.pretrained and name.lower() not in self.pretrained}
+        return names & self.changed | fresh | {*self.plan.trainable}
+
+    def stands_in_a_file(self) -> None:
+        """After a whole save or load. If nothing of an earlier base is left, this is the base."""
+        if len(self.apart_from_base) == len(self.plan.weights):
+            self.changed, self._has_trained = set(), False
+
     def change(self, description: Description, *, move: bool = False) -> None:
         """Take a changed description. If it cannot be planned or held, the old one stays."""
         plan = None if self._plan is None else compile_plan(description, self.app)
@@ -122,6 +139,12 @@ class Runtime:
             self.change(description, move=True)
         self.description, self._scheduler = description, scheduler
         self.clock.seed = description.settings.seed
+
+    def take_plan(self, plan: Plan) -> None:
+        """Another plan of the same description."""
+        if self._arena:
+            self._move_into(plan, self._arena, release=True)
+        self._plan = plan
 
     def resize(self, batch_size: int) -> None:
         with located(place_of(self.description.settings)):
@@ -169,6 +192,9 @@ class Runtime:
     def train(self, program: Program) -> float:
         """Run a training step on the batch that the program's buffers hold."""
         self._set_rate()
+        if not self._has_trained:
+            self._has_trained = True
+            self.changed.update(self.plan.trainable)
         with deferred_interrupts():
             self._run(program)
             self.clock.iteration += 1
@@ -195,6 +221,7 @@ class Runtime:
         arena, restored = self.training_arena, progress.first_iterations
         self.epoch, self.clock.iteration = progress.epoch, progress.iteration
         self.run_state, self.has_read_data = progress.run, False
+        self.changed.update(progress.changed)
         for entry, states in arena.plan.training_states.items():
             self._first_iterations[entry] = restored.get(entry, progress.iteration)
             for state in () if entry in restored else states.values():
@@ -207,12 +234,14 @@ class Runtime:
             if counts and counts.name.rpartition(":")[0] not in restored:
                 arena.stored(counts)[UPDATES] = progress.iteration - first
         self._programs.clear()
+        self.restores += 1
 
     def clone(self) -> "Runtime":
         settings = self.description.settings.with_properties(save_path=None, save_best_path=None)
         twin = Runtime(replace(self.description, settings=settings), self.app)
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
+        twin.stopped_in, twin.changed = self.stopped_in, set(self.changed)
         twin.holds_half_a_step, twin.learnt = self.holds_half_a_step, set(self.learnt)
         twin.first_weights, twin.pretrained = self.first_weights, self.pretrained
         twin._first_iterations = dict(self._first_iterations)
@@ -272,7 +301,7 @@ class Runtime:
             arena = Arena(plan)
             arena.take_over(old, self.clock.seed, release=release, coming=self.first_weights)
             self._put_first_weights(arena)
-            self._arena = arena
+            self._arena, self._has_trained = arena, False
             self._programs.clear()
             self._first_iterations = {
                 entry: self._first_iterations.get(entry, self.clock.iteration)

@@ -31,7 +31,16 @@ def plan_summary(plan: Plan) -> list[str]:
         *_outside(plan),
         *_bfloat16(plan),
         *_budget(plan),
+        *_cache(plan),
     ]
+
+
+def may_cache_features(plan: Plan) -> bool:
+    """A quick test, which spares most models the cache's code."""
+    if not (plan.training and plan.description.settings.cache_features):
+        return False
+    network = plan.routes["train"].network
+    return not all(node.layer.trainable for node in (network.unfused or network).graph.nodes)
 
 
 def plan_tables(plan: Plan, app: AppContext) -> list[str]:
@@ -79,6 +88,14 @@ def _budget(plan: Plan) -> list[str]:
             f"and writes {size_text(measures.written_bytes)}"
         )
     return lines
+
+
+def _cache(plan: Plan) -> list[str]:
+    if not may_cache_features(plan):
+        return []
+    from nntrainer_core.model.feature_cache import room_text
+
+    return [text] if (text := room_text(plan)) else []
 
 
 def _some(names: tuple[str, ...]) -> str:

@@ -32,6 +32,11 @@ class Weights(Mapping[str, Array]):
         with self._runtime.entered():
             return self._runtime.plan.trainable
 
+    @property
+    def pretrained(self) -> tuple[str, ...]:
+        """The names of those that start from a backbone, or from an imported network."""
+        return tuple(name for name in self if name.lower() in self._runtime.pretrained)
+
     def __getitem__(self, name: str) -> Array:
         with self._runtime.entered():
             held = self._runtime.arena.source(self._find(name))
@@ -57,6 +62,7 @@ class Weights(Mapping[str, Array]):
             if is_narrow(weight) and not is_narrow(planned):
                 weight, arena = planned, self._runtime.training_arena
             copy_in_pieces(array.reshape(weight.shape), arena.target(weight))
+            self._runtime.changed.add(weight.name)
 
     def __iter__(self) -> Iterator[str]:
         with self._runtime.entered():
