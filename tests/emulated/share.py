@@ -3,12 +3,19 @@
 import random
 from collections import defaultdict
 
+import pytest
+
+_FORKS = "test_a_child_forked_in_the_middle_of_a_kernel_gets_its_own_workers"
+
 
 def pytest_addoption(parser):
     parser.addoption("--cases", default="all", help="how many cases of each test to run")
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.originalname == _FORKS:
+            item.add_marker(pytest.mark.skip(reason="QEMU aborts if such a child starts a thread"))
     if (count := config.getoption("cases")) == "all":
         return
     # Each instruction set gets its own share.
