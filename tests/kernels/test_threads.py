@@ -136,7 +136,8 @@ def test_denormals_are_flushed_on_every_thread_but_not_for_the_caller(isa):
     tiny = np.full(20 * LONG, 1e-30, np.float32)
     kernels.scale(tiny, 1e-10, out := np.ones_like(tiny), threads=3)
     assert not out.view(np.uint32).any()
-    assert (tiny * np.float32(1e-10)).view(np.uint32).all()
+    # In doubles, because NumPy's float32 vectors on 32-bit Arm ignore the mode.
+    assert sys.float_info.min / 4 > 0
 
 
 @on_known_processors
@@ -167,6 +168,6 @@ nearest, out = x * np.float32(0.3), np.empty_like(x)
 factor = float(np.float32(0.3))
 libm.fesetround(upward)
 kernels.scale(x, factor, out, threads=3)
-print((out == nearest).all(), (x * np.float32(factor) > nearest).any())
+print((out == nearest).all(), factor + 1e-30 > factor)
 """
     assert run_python(code) == "True True"
