@@ -5,7 +5,7 @@ PY := $(VENV)/bin/python
 ENV := $(VENV)/.installed
 C_SOURCES := $(shell find nntrainer_core/kernels sdk/nntrainer_sdk/include capi -name '*.[ch]')
 
-.PHONY: test test-packages lint format reference pictures clean
+.PHONY: test lint format reference pictures clean
 .DEFAULT_GOAL := test
 
 CONTRIB := contrib_layers/pyproject.toml contrib_layers/setup.py $(wildcard contrib_layers/c/*)
@@ -22,9 +22,10 @@ test: lint
 	$(PY) -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder \
 		--benchmark-disable
 
-# The product as pip delivers it. It builds wheels and environments, and needs a package index.
-test-packages: $(ENV)
-	$(PY) -m pytest tests/packages/test_*.py
+# Real GStreamer pipelines. Run in any other way, these tests skip where it is absent.
+.PHONY: test-pipelines
+test-pipelines: $(ENV)
+	NNTRAINER_NEEDS_GSTREAMER=1 $(PY) -m pytest tests/pipelines/test_*.py
 
 lint: $(ENV)
 	$(VENV)/bin/ruff format --check .
@@ -44,7 +45,8 @@ pictures: $(ENV)
 		--swap-dir . --plot docs/images/arena.png --plot-budgets docs/images/budgets.png
 
 clean:
-	rm -rf $(VENV) $(VENV)-* build *.egg-info
+	rm -rf $(VENV) $(VENV)-* build dist *.egg-info
 	find nntrainer_core capi -name '*.so' -delete
 
-include kernels.mk examples/examples.mk bench/bench.mk
+include examples/fleet/fleet.mk
+include kernels.mk packages.mk examples/examples.mk bench/bench.mk
