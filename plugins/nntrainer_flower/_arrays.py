@@ -46,16 +46,17 @@ def set_arrays(model: nn.Model, arrays: ArrayRecord) -> None:
 
 
 def meaning(model: nn.Model) -> dict[str, Any]:
-    """The keys of [Model] that say what the inputs and outputs stand for.
-
-    That bytes are pixels, and how a picture is fitted, follow from the producer and not its data.
-    """
+    """The keys of [Model] that say what the inputs and outputs stand for."""
     settings = model.description.settings
-    scaling = settings.input_scaling.statistics if settings.input_scaling else []
+    scaling = settings.input_scaling
+    pairs = enumerate(scaling.statistics if scaling else [])
     return {
         "class_names": settings.class_names,
-        "input_scaling": {i: [a.tolist() for a in pair] for i, pair in enumerate(scaling) if pair},
-        "data_notes": {k: v for k, v in (settings.data_notes or {}).items() if k != "images"},
+        "input_scaling": {
+            "pixels": [i for i, entry in enumerate(scaling or []) if entry.get("pixels")],
+            "statistics": {i: [a.tolist() for a in pair] for i, pair in pairs if pair},
+        },
+        "data_notes": dict(settings.data_notes or {}),
     }
 
 
@@ -112,4 +113,9 @@ def _decoded(name: str, array: Array, shape: tuple[int, ...]) -> nn.Array:
         single: nn.Array = values.astype(np.float32, copy=False)
     if not np.isfinite(single).all():
         raise nn.Error(f"'{name}' holds NaN or infinity")
+    if name.endswith("/moving_variance") and (single < 0).any():
+        raise nn.Error(
+            f"'{name}' is negative, so the model would predict NaN. A strategy with momentum can "
+            "overshoot: use FedAvg, or freeze the layer."
+        )
     return single

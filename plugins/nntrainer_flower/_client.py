@@ -62,8 +62,9 @@ def _answer(
         with _told_to_server():
             set_arrays(model, records[0])
         return Message(work(model, epochs, context), reply_to=message)
-    except nn.Error as error:
-        logging.getLogger("flwr").error("nntrainer: %s", error)
+    except Exception as error:  # Flower would send the server the text of any that escaped
+        unforeseen = not isinstance(error, nn.Error)
+        logging.getLogger("flwr").error("nntrainer: %s", error, exc_info=unforeseen)
         private = "the client's own model or data failed. Its log says why."
         reason = str(error) if isinstance(error, _Refusal) else private
         return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)

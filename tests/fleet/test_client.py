@@ -106,6 +106,9 @@ DAMAGE = {
     "has the shape (1, 3)": bias(Array(np.zeros((1, 3), np.float32))),
     "'head/bias' holds NaN": bias(Array(np.float32([0, np.nan, 0]))),
     "or infinity": bias(Array(np.float64([0, 1e300, 0]))),
+    "'norm/moving_variance' is negative": lambda arrays: arrays.update(
+        {"norm/moving_variance": Array(np.float32([1] * 7 + [-0.2]))}
+    ),
     "floating-point": bias(Array(np.arange(3))),
     "is not an array": bias(Array("float32", (3,), "numpy.ndarray", b"\x93NUMPY cut short")),
     "lack 'head/bias'": lambda arrays: arrays.pop("head/bias"),
@@ -134,6 +137,8 @@ def test_bad_arrays_are_all_refused_and_the_client_keeps_its_own(reason, kind):
         ({"seed": 1}, "another base"),
         ({"class_names": "a, c, b"}, "other class_names"),
         ({"input_scaling": [{"mean": 1, "std": 2}]}, "input_scaling"),
+        ({"input_scaling": [{"pixels": True}]}, "input_scaling"),
+        ({"data_notes": {"images": {"resize": "crop"}}}, "data_notes"),
     ],
 )
 def test_a_client_that_differs_in_what_is_not_sent_refuses(keys, reason):
@@ -147,7 +152,10 @@ def test_the_mark_of_version_1_stays_as_it_is():
     keys = {"class_names": "a, b", "input_scaling": [{"mean": 1, "std": 2}], "freeze": "*/bias"}
     mark = [*get_arrays(nn.Model([source(2), dense(2, name="fc")], **keys))][-1]
     base = b"fc/bias 2\n" + bytes(4)
-    data = b'{"class_names": ["a", "b"], "data_notes": {}, "input_scaling": {"0": [1.0, 2.0]}}'
+    data = (
+        b'{"class_names": ["a", "b"], "data_notes": {}, '
+        b'"input_scaling": {"pixels": [], "statistics": {"0": [1.0, 2.0]}}}'
+    )
     assert mark == f"nntrainer:1:{sha256(base).hexdigest()}:{sha256(data).hexdigest()}"
 
 
@@ -165,6 +173,33 @@ def test_a_client_does_not_learn_a_scaling_of_its_own(tmp_path):
     (agreed := network()).fit(data, epochs=0)
     agreed.save(start := tmp_path / "start.safetensors")
     assert ask(lambda: nn.Model.load(start, train_set=data), get_arrays(agreed)).has_content()
+
+
+def test_a_client_does_not_learn_alone_that_its_bytes_are_pixels():
+    """The server's model would take the same bytes as numbers up to 255."""
+
+    class Pictures(nn.Producer):
+        def open(self, ctx):
+            ctx.remember(pixels=[0])
+
+        def length(self):
+            return 8
+
+        def read(self, indices, batch):
+            batch.inputs[0][: len(indices)] = 0.5
+            batch.set_label(Y[indices])
+
+    reply = ask(lambda: network(train_set=Pictures()), get_arrays(network()))
+    assert "would take its input_scaling from its own data" in reply.error.reason
+
+    keys = {"train_set": Pictures(), "input_scaling": [{"pixels": True}]}
+    assert ask(lambda: network(**keys), get_arrays(network(**keys))).has_content()
+
+
+def test_any_other_exception_stays_on_the_client_too(caplog):
+    reply = ask(lambda: float("Alice"), get_arrays(network()))
+    assert "Alice" in caplog.text
+    assert reply.error.reason == "the client's own model or data failed. Its log says why."
 
 
 def test_an_error_about_the_clients_data_stays_on_the_client(caplog):
