@@ -164,6 +164,10 @@ FAILURES = {
     "found a frame of 50 bytes": (
         f"{BYTES} ! video/x-raw,format=RGB,width=5,height=6,framerate=0/1 ! {GOOD}"
     ),
+    "found 192 bytes, but a frame of these caps has 96": (
+        "fakesrc num-buffers=1 sizetype=fixed sizemax=192 filltype=zero "
+        f"! video/x-raw,format=RGB,width=5,height=6,framerate=0/1 ! {GOOD}"
+    ),
     "found a buffer of 50 bytes, but its caps need 90": (
         f"{BYTES} ! other/tensors,num_tensors=1,dimensions=5:6:3,types=uint8 ! {GOOD}"
     ),

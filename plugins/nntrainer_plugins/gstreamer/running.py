@@ -17,9 +17,8 @@ def load(properties: Mapping[str, Any]) -> nn.Model:
     path, weights, adapter = (properties[key] or None for key in ("model", "weights", "adapter"))
     if not path:
         raise nn.Error("no file was given", key="model")
-    if not os.path.exists(
-        path := os.path.expanduser(path)
-    ):  # or it might be taken for a hub's name
+    path = os.path.expanduser(path)
+    if not os.path.exists(path):  # or it might be taken for a hub's name
         raise nn.Error(f"there is no file {path}", key="model")
     if (layout := properties["input-layout"]) not in ("nchw", "nhwc"):
         raise nn.Error(f"found {layout!r}, but it needs nchw or nhwc", key="input-layout")

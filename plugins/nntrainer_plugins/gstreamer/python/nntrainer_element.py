@@ -84,7 +84,8 @@ class Nntrainer(Gst.Element):  # type: ignore[misc]
         self._values: dict[str, Any] = {name: spec[-2] for name, spec in _PROPERTIES.items()}
         self._reader: Frames | Tensors | None = None
         self._fitting = _SINK
-        self._stride_bytes, self._as_text, self._has_failed = 0, False, False
+        self._stride_bytes = self._frame_bytes = 0
+        self._as_text = self._has_failed = False
         self._sink, self._source = (
             Gst.Pad.new_from_template(t, t.name_template) for t in _TEMPLATES
         )
@@ -170,7 +171,7 @@ class Nntrainer(Gst.Element):  # type: ignore[misc]
                 raise nn.Error(f"the caps give no width and height: {caps.to_string()}")
             info = GstVideo.VideoInfo.new_from_caps(caps)
             reader = frames.Frames(self._model, info.finfo.name, info.width, info.height)
-            self._stride_bytes = info.stride[0]
+            self._stride_bytes, self._frame_bytes = info.stride[0], info.size
         else:
             reader = self._tensor_reader(fields)
         running.prepare(self._model, reader.batch)
@@ -214,6 +215,11 @@ class Nntrainer(Gst.Element):  # type: ignore[misc]
         data = buffer.extract_dup(0, size) if (size := buffer.get_size()) else b""
         if isinstance(self._reader, frames.Frames):
             meta = GstVideo.buffer_get_video_meta(buffer)
+            if not meta and size > self._frame_bytes:  # it is several frames, or a larger one
+                raise nn.Error(
+                    f"found {size:,} bytes, but a frame of these caps has {self._frame_bytes:,}. "
+                    "To cut a file into frames, put rawvideoparse in front."
+                )
             rows = (meta.offset[0], meta.stride[0]) if meta else (0, self._stride_bytes)
             inputs = self._reader.read(data, *rows)
         else:
