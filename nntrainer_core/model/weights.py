@@ -32,8 +32,13 @@ class Weights(Mapping[str, Array]):
         with self._runtime.entered():
             return self._runtime.plan.trainable
 
+    @property
+    def pretrained(self) -> tuple[str, ...]:
+        """The names of those that start from a backbone, or from an imported network."""
+        return tuple(name for name in self if name.lower() in self._runtime.pretrained)
+
     def base_hash(self) -> str:
-        """The hash of all the others, by which an adapter knows its base. It copies none whole."""
+        """A hash of the weights that do not train, made as an adapter's is. It copies none."""
         from nntrainer_core.model.adapters import base_hash
 
         with self._runtime.entered():
@@ -64,6 +69,7 @@ class Weights(Mapping[str, Array]):
             if is_narrow(weight) and not is_narrow(planned):
                 weight, arena = planned, self._runtime.training_arena
             copy_in_pieces(array.reshape(weight.shape), arena.target(weight))
+            self._runtime.changed.add(weight.name)
 
     def __iter__(self) -> Iterator[str]:
         with self._runtime.entered():

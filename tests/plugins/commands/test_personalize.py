@@ -158,6 +158,8 @@ def test_texts_with_a_backbone_that_has_a_tokenizer(run, how):
     result = run(*USUAL, "--data", "sayings.csv", *how).json
     assert (result["classes"], result["held_out"]["accuracy"]) == (["tree", "Weather"], 1)
     assert "1: tree, score" in run("predict", "m.safetensors", "sayings.csv").out
+    write_images("train", COLOURS, 2)
+    assert "the backbone reads texts" in run(*USUAL, *how).error
 
 
 def test_the_backbone_is_not_overwritten(run, base):
@@ -197,3 +199,20 @@ def test_the_examples(base, capsys, words):
     )
     (line,) = (each for each in capsys.readouterr().out.splitlines() if "the backbone" in each)
     assert line.endswith("test accuracy 100.0%")
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+def test_a_files_classifier_is_cut_off(run, base, suffix):
+    base.save(name := f"whole.{suffix}")
+    expected = simple_shot("base.safetensors", "train", variant="un").weights["classes/map"]
+    words = ["--backbone", name, "--data", "train", "--simpleshot", "un", "--validation-split", 0]
+    assert "Features: 12 from" in run(*START[:-1], *words).out
+    for model in nn.Model.load("m.safetensors"), simple_shot(name, "train", variant="un"):
+        np.testing.assert_allclose(model.weights["classes/map"], expected, atol=1e-5)
+
+
+def test_samples_that_a_model_may_have_seen_are_not_scored(run, base):
+    run(*USUAL, "--simpleshot")
+    write_images("train", {"amber": (220, 200, 20)}, 5)
+    result = run(*START, "--add-to", "m.safetensors", "--data", "train").json
+    assert result["held_out"]["samples"] == 1
