@@ -23,14 +23,14 @@ sdist: $(PACKAGE_TOOLS)/.installed
 
 # auditwheel gives the wheel the oldest manylinux tag that its symbols allow.
 wheel: sdist
-	rm -rf $(STAGE)/wheel && mkdir -p $(STAGE)/wheel
+	rm -rf "$(STAGE)/wheel" && mkdir -p "$(STAGE)/wheel"
 	tar -xf $(SDIST) -C $(STAGE)/wheel
 	$(WITH_TOOLS) python -m build --wheel --outdir $(STAGE)/wheel $(STAGE)/wheel/$(RELEASE)
 	$(WITH_TOOLS) abi3audit --strict $(STAGE)/wheel/*.whl
 	$(WITH_TOOLS) auditwheel repair --wheel-dir $(DIST) $(STAGE)/wheel/*.whl
 
 deb: sdist
-	rm -rf $(STAGE)/deb && mkdir -p $(STAGE)/deb
+	rm -rf "$(STAGE)/deb" && mkdir -p "$(STAGE)/deb"
 	tar -xf $(SDIST) -C $(STAGE)/deb
 	cd $(STAGE)/deb/$(RELEASE) && dpkg-buildpackage --build=binary --no-sign
 	cp $(STAGE)/deb/*.deb $(DIST)
