@@ -21,6 +21,7 @@ from nntrainer_core.kernels._convolution import (
     conv2d_scratch_bytes,
     epilogue,
 )
+from nntrainer_core.kernels._native import lib
 from nntrainer_core.kernels._window import Window, slide
 from nntrainer_core.kernels._winograd import (
     winograd_derivative,
@@ -53,9 +54,11 @@ def _describe(
             f"{channels} channels and of the {filter_count} filters"
         )
     if groups == channels:
-        # The image with its channels repeated, and each task's sums.
+        # The image with its channels repeated, and each piece's sums.
         parts = [in_pixels * filter_count] * (filter_count > channels)
-        parts += [taps * filter_count] * threads * (phase == "gradient")
+        if phase == "gradient":
+            sums = taps * filter_count
+            parts += [sums] * threads * lib.nnk_most_pieces(threads, min(sums, 2**31))
         dense_bytes, bundled = 0, 1
     else:
         most = max(1, _BUNDLE_WIDTH * groups // max(channels, filter_count))

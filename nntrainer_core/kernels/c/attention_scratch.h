@@ -12,7 +12,8 @@ enum {
 /* Each task has a packed block, a row of dropout factors, a block of attention weights and, going
  * backward, a block of their derivatives. Rows are `pitch` floats apart. */
 struct attention_layout {
-    size_t tasks, pitch, packed_floats;
+    struct cutting cutting;
+    size_t pitch, packed_floats;
     uint64_t block_floats, task_floats;
 };
 
@@ -22,7 +23,7 @@ static inline struct attention_layout attention_layout(const struct nnk_attentio
     size_t rows = smaller(s->queries, QUERY_BLOCK), pairs = s->samples * s->heads;
     double work = (double)pairs * s->queries * s->keys * (6 + widest / 8.0);
     struct attention_layout layout = {
-        .tasks = smaller(task_count(work, threads), larger(pairs, 1)),
+        .cutting = cutting_for(work, smaller(threads, larger(pairs, 1)), 0),
         /* An odd number of lines, so that the values of a column fall in different cache sets. */
         .pitch = round_up(s->keys, LINE_FLOATS) | LINE_FLOATS,
         .packed_floats = smaller(larger(longest, rows), STRIP_DEPTH) *

@@ -20,14 +20,14 @@ static bool direct_pays(enum nnk_pass pass, const struct nnk_geometry *g, size_t
 
 struct direct_layout nnk_direct_layout(enum nnk_pass pass, const struct nnk_geometry *g,
                                        size_t filter_count, size_t threads) {
-    const struct direct_layout none = {0};
+    const struct direct_layout none = {.copies = 0};
     double depth = (double)g->y.size * g->x.size * g->channels;
     double pixels = (double)g->batch * g->y.out * g->x.out;
     size_t width = round_up(filter_count, MAX_LANES);
     if (!depth || !width || depth > DIRECT_DEPTH || depth * width > DIRECT_FLOATS) return none;
     if (!direct_pays(pass, g, filter_count)) return none;
-    struct direct_layout layout = {
-        .tasks = task_count(pixels * width * (depth + 8) / MULTIPLY_ADDS_PER_FLOAT, threads)};
+    double work = pixels * width * (depth + 8) / MULTIPLY_ADDS_PER_FLOAT;
+    struct direct_layout layout = {.cutting = cutting_for(work, threads, 0), .copies = 1};
 
     if (pass == NNK_DERIVATIVE) {
         double row = (double)padded_cells(&g->x) * g->channels;
@@ -40,14 +40,16 @@ struct direct_layout nnk_direct_layout(enum nnk_pass pass, const struct nnk_geom
     }
 
     double pixel = (double)staged_pixel_floats(g->channels);
-    size_t fewest = smaller(g->x.out, 18); /* Pixels that make a piece worth staging. */
+    size_t fewest = smaller(g->x.out, 18); /* Pixels that make a scene worth staging. */
     if (pixel * cells_spanned(&g->y, 1) * cells_spanned(&g->x, fewest) > STAGE_FLOATS) return none;
     layout.stage_floats = stage_floats(pixel * g->batch * cells_spanned(&g->y, g->y.out) *
                                        cells_spanned(&g->x, g->x.out));
     layout.filter_floats = (size_t)depth * width;
     if (pass == NNK_FORWARD) return layout;
     layout.filter_floats += width; /* The gradient of the bias. */
-    layout.dy_floats = smaller(PIECE_DY_FLOATS, PIECE_PIXELS * width);
+    layout.cutting = cutting_for(work, threads, layout.filter_floats);
+    layout.copies = layout.cutting.pieces;
+    layout.dy_floats = smaller(SCENE_DY_FLOATS, SCENE_PIXELS * width);
     return layout.dy_floats / width >= 64 ? layout : none;
 }
 
@@ -57,15 +59,16 @@ struct direct_layout nnk_streamed_layout(const struct nnk_geometry *g, size_t fi
     double area = (double)g->y.out * g->x.out;
     double filters = (double)g->y.size * g->x.size * g->channels * filter_count;
     if (area > STREAMED_PIXELS || g->channels < 32 || filters < 16384)
-        return (struct direct_layout){0};
+        return (struct direct_layout){.copies = 0};
     size_t pixels = area * g->batch < STREAMED_PIXELS ? (size_t)area * g->batch : STREAMED_PIXELS;
     return (struct direct_layout){
-        .tasks = task_count(filters * (pixels + 8) / MULTIPLY_ADDS_PER_FLOAT, threads),
+        .cutting = {task_count(filters * (pixels + 8) / MULTIPLY_ADDS_PER_FLOAT, threads), 1},
+        .copies = 1,
         .filter_floats = smaller(DIRECT_FLOATS, pixels * smaller(filter_count, DIRECT_FLOATS))};
 }
 
 static size_t layout_bytes(struct direct_layout layout) {
-    return layout.tasks * direct_task_floats(&layout) * sizeof(float) + LINE_BYTES;
+    return layout.cutting.tasks * direct_task_floats(&layout) * sizeof(float) + LINE_BYTES;
 }
 
 size_t nnk_direct_scratch_bytes(enum nnk_pass pass, const struct nnk_geometry *g,

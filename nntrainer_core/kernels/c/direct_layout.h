@@ -7,20 +7,21 @@
 enum {
     DIRECT_FLOATS = 49152, /* The most filters that each task keeps a copy of: 192 KiB. */
     DIRECT_DEPTH = 774,    /* The longest table of offsets. */
-    STAGE_FLOATS = 32768,  /* A padded piece of the images. */
-    PIECE_PIXELS = 252,    /* Its pixels of the output, a whole number of tiles. */
-    PIECE_DY_FLOATS = 24576,
+    STAGE_FLOATS = 32768,  /* A padded scene of the images. */
+    SCENE_PIXELS = 252,    /* Its pixels of the output, a whole number of tiles. */
+    SCENE_DY_FLOATS = 24576,
     STREAMED_PIXELS = 64, /* With more, packing the filters pays. */
 };
 
-/* Each task has filters (or their gradient), a stage and pixels of dy, in that order.
- * `tasks` is 0 if the pass is not direct. */
+/* Each task has `copies` of the filters, a stage and pixels of dy, in that order. The copies are one,
+ * or the gradient of each of its pieces. There are no tasks if the pass is not direct. */
 struct direct_layout {
-    size_t tasks, filter_floats, stage_floats, dy_floats;
+    struct cutting cutting;
+    size_t copies, filter_floats, stage_floats, dy_floats;
 };
 
 static inline size_t direct_task_floats(const struct direct_layout *layout) {
-    return layout->filter_floats + layout->stage_floats + layout->dy_floats;
+    return layout->copies * layout->filter_floats + layout->stage_floats + layout->dy_floats;
 }
 
 /* The cells, padding included, that so many neighbouring positions read. */

@@ -140,6 +140,12 @@ struct range {
     size_t begin, end;
 };
 
+INLINE size_t size_of(struct range r) { return r.end - r.begin; }
+
+INLINE struct range range_from(struct range whole, size_t begin, size_t most) {
+    return (struct range){begin, smaller(whole.end, begin + most)};
+}
+
 /* Part `part` of [0, count), cut into `parts` nearly equal ones at multiples of `unit`. */
 INLINE struct range share(size_t count, size_t unit, size_t part, size_t parts) {
     uint64_t units = divide_up(count, unit);
@@ -164,10 +170,12 @@ void nnk_work_ends(void);
 typedef void (*nnk_task)(const void *context, size_t index, size_t tasks);
 void nnk_parallel(nnk_task task, const void *context, size_t tasks);
 
-/* Covers [0, count) with calls of body(context, begin, end). One item is worth `cost` floats. */
-typedef void (*nnk_body)(const void *context, size_t begin, size_t end);
-void nnk_parallel_for(nnk_body body, const void *context, size_t count, size_t cost,
-                      size_t threads);
+/* The same, but if there is one task or the pool is busy, it runs nothing and returns false. */
+bool nnk_try_parallel(nnk_task task, const void *context, size_t tasks);
+
+/* For a task that the pool runs: has the same function called once more, with some index but 0. No
+ * more calls may be waiting or running than there are tasks. */
+void nnk_add_task(void);
 
 /* Selects round-to-nearest with denormals flushed, and returns the state to restore. */
 uint64_t nnk_float_state_enter(void);

@@ -18,6 +18,6 @@ size_t nnk_conv_scratch_bytes(size_t m, size_t n, size_t k, size_t threads) {
 
 uint64_t nnk_batch_norm_scratch_bytes(size_t count, size_t channels, size_t threads) {
     struct batch_norm_layout layout = batch_norm_layout(count, channels, threads);
-    uint64_t channel_bytes = 3 * sizeof(float) + layout.tasks * 2 * sizeof(double);
+    uint64_t channel_bytes = 3 * sizeof(float) + piece_count(layout.cutting) * 2 * sizeof(double);
     return layout.pitch * channel_bytes + LINE_BYTES;
 }

@@ -2,7 +2,7 @@
 #ifndef NNK_SCRATCH_H
 #define NNK_SCRATCH_H
 
-#include "internal.h"
+#include "pieces.h"
 
 enum {
     MAX_LANES = 16,
@@ -51,15 +51,16 @@ static inline size_t task_floats(const struct product_layout *layout) {
 }
 
 /* Batch normalization has three float coefficients a channel, then two double sums a channel for
- * each task. Each of those arrays is `pitch` long. */
+ * each piece. Each of those arrays is `pitch` long. */
 struct batch_norm_layout {
-    size_t tasks, pitch;
+    struct cutting cutting;
+    size_t pitch;
 };
 
 static inline struct batch_norm_layout batch_norm_layout(size_t count, size_t channels,
                                                          size_t threads) {
-    return (struct batch_norm_layout){task_count((double)count, threads),
-                                      round_up(channels, LINE_FLOATS)};
+    size_t pitch = round_up(channels, LINE_FLOATS);
+    return (struct batch_norm_layout){cutting_for((double)count, threads, 4 * pitch), pitch};
 }
 
 #endif

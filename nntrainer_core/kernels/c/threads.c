@@ -42,11 +42,11 @@ void nnk_work_begins(void) { callers++; }
 void nnk_work_ends(void) { callers--; }
 
 static bool has_work(void) { return unclaimed > 0; }
-static bool is_finished(void) { return unfinished == 0; }
+static bool is_finished_or_has_work(void) { return unfinished == 0 || has_work(); }
 
 static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct event work = {has_work, PTHREAD_COND_INITIALIZER, 0};
-static struct event finish = {is_finished, PTHREAD_COND_INITIALIZER, 0};
+static struct event finish = {is_finished_or_has_work, PTHREAD_COND_INITIALIZER, 0};
 
 static int64_t nanoseconds(void) {
     struct timespec now;
@@ -141,11 +141,8 @@ static void hire(size_t wanted) {
     pthread_attr_destroy(&attributes);
 }
 
-void nnk_parallel(nnk_task task, const void *context, size_t tasks) {
-    if (tasks <= 1 || atomic_exchange(&taken, true)) {
-        for (size_t i = 0; i < tasks; i++) task(context, i, tasks);
-        return;
-    }
+bool nnk_try_parallel(nnk_task task, const void *context, size_t tasks) {
+    if (tasks <= 1 || atomic_exchange(&taken, true)) return false;
     hire(tasks - 1);
     job.task = task;
     job.context = context;
@@ -154,26 +151,22 @@ void nnk_parallel(nnk_task task, const void *context, size_t tasks) {
     unclaimed = tasks - 1;
     announce(&work, tasks - 1);
     task(context, 0, tasks); /* Always ours, so that its data stays in this core's cache. */
-    run_unclaimed_tasks();
-    wait_for(&finish);
+    do {
+        run_unclaimed_tasks();
+        wait_for(&finish);
+    } while (unfinished);
     taken = false;
+    return true;
 }
 
-struct loop {
-    nnk_body body;
-    const void *context;
-    size_t count, unit;
-};
-
-static void run_share(const void *context, size_t index, size_t tasks) {
-    const struct loop *loop = context;
-    struct range mine = share(loop->count, loop->unit, index, tasks);
-    if (mine.begin < mine.end) loop->body(loop->context, mine.begin, mine.end);
+void nnk_parallel(nnk_task task, const void *context, size_t tasks) {
+    if (nnk_try_parallel(task, context, tasks)) return;
+    for (size_t i = 0; i < tasks; i++) task(context, i, tasks);
 }
 
-void nnk_parallel_for(nnk_body body, const void *context, size_t count, size_t cost,
-                      size_t threads) {
-    /* Cheap items are single floats, and two tasks should not write to one cache line. */
-    struct loop loop = {body, context, count, cost < LINE_FLOATS ? LINE_FLOATS : 1};
-    nnk_parallel(run_share, &loop, task_count((double)count * cost, smaller(threads, count)));
+void nnk_add_task(void) {
+    unfinished++;
+    unclaimed++;
+    announce(&work, 1);
+    announce(&finish, 1);
 }

@@ -4,6 +4,7 @@
 #include "../scratch.h"
 #include "../vector/common.h"
 #include "../vector/functions.h"
+#include "../walks.h"
 
 #include "elementwise.h"
 #include "reductions.h"

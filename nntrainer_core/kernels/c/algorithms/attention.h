@@ -268,21 +268,17 @@ struct attention_pass {
     void (*visit)(const struct query_block *block);
 };
 
-static void attention_task(const void *context, size_t index, size_t tasks) {
-    const struct attention_pass *pass = context;
+static void attend_pairs(const struct attention_pass *pass, size_t task, struct range pairs) {
     const struct nnk_attention *a = pass->a;
     const struct nnk_attention_shape *s = &a->shape;
     struct query_block b = {.a = a, .pitch = pass->layout.pitch,
                             .key_step = s->heads * s->key_width,
                             .value_step = s->heads * s->value_width};
-    b.packed = (float *)line_aligned(a->scratch) + index * pass->layout.task_floats;
+    b.packed = (float *)line_aligned(a->scratch) + task * pass->layout.task_floats;
     b.factors = b.packed + pass->layout.packed_floats;
     b.weights = b.factors + b.pitch;
     b.derivatives = b.weights + pass->layout.block_floats;
 
-    /* Heads that add to one mean or sum must stay on one thread. */
-    size_t together = (a->weights && a->averaged) || (a->dmask && a->key_mask) ? s->heads : 1;
-    struct range pairs = share(s->samples * s->heads, together, index, tasks);
     size_t rows = even_part(s->queries, QUERY_BLOCK, TILE_ROWS);
     for (size_t pair = pairs.begin; pair < pairs.end; pair++) {
         b.sample = pair / s->heads;
@@ -305,18 +301,22 @@ static void attention_task(const void *context, size_t index, size_t tasks) {
     }
 }
 
-static void attention_forward(const void *arguments) {
-    const struct nnk_attention *a = arguments;
-    struct attention_pass pass = {a, attention_layout(&a->shape, a->threads, false), attend_block};
-    nnk_parallel(attention_task, &pass, pass.layout.tasks);
+static void attention_task(const void *pass, struct pieces *mine) {
+    while (nnk_next_piece(mine)) attend_pairs(pass, mine->task, mine->items);
 }
 
-static void attention_backward(const void *arguments) {
-    const struct nnk_attention *a = arguments;
-    struct attention_pass pass = {a, attention_layout(&a->shape, a->threads, true),
-                                  attend_block_backward};
-    nnk_parallel(attention_task, &pass, pass.layout.tasks);
+static void run_attention(const struct nnk_attention *a, bool backward) {
+    const struct nnk_attention_shape *s = &a->shape;
+    struct attention_pass pass = {a, attention_layout(s, a->threads, backward),
+                                  backward ? attend_block_backward : attend_block};
+    /* Heads that add to one mean or sum must stay on one thread. */
+    size_t together = (a->weights && a->averaged) || (a->dmask && a->key_mask) ? s->heads : 1;
+    nnk_parallel_pieces(attention_task, &pass, s->samples * s->heads, together,
+                        pass.layout.cutting);
 }
+
+static void attention_forward(const void *arguments) { run_attention(arguments, false); }
+static void attention_backward(const void *arguments) { run_attention(arguments, true); }
 
 static void mark_equal(const void *arguments) {
     const struct nnk_mark a = *(const struct nnk_mark *)arguments;

@@ -12,7 +12,7 @@ struct normalization {
     const struct nnk_batch_norm *a;
     struct batch_norm_layout layout;
     float *x_gain, *gain, *offset; /* gain = gamma / std */
-    double *sums; /* For each task, `pitch` first sums and then `pitch` second sums. */
+    double *sums; /* For each piece, `pitch` first sums and then `pitch` second sums. */
 };
 
 static struct normalization normalization(const struct nnk_batch_norm *a) {
@@ -96,31 +96,38 @@ static void sum_along(const struct nnk_batch_norm *a, size_t line, double *first
     }
 }
 
-static void sum_task(const void *context, size_t index, size_t tasks) {
-    const struct normalization *n = context;
+/* The items are rows if inner = 1, and otherwise lines. */
+static void sum_piece(const struct normalization *n, struct range items, size_t piece) {
     const struct nnk_batch_norm *a = n->a;
-    double *first = n->sums + 2 * index * n->layout.pitch, *second = first + n->layout.pitch;
+    double *first = n->sums + 2 * piece * n->layout.pitch, *second = first + n->layout.pitch;
     memset(first, 0, 2 * n->layout.pitch * sizeof *first);
     if (a->inner != 1) {
-        struct range lines = share(a->outer * a->channels, 1, index, tasks);
-        for (size_t line = lines.begin; line < lines.end; line++) sum_along(a, line, first, second);
+        for (size_t line = items.begin; line < items.end; line++) sum_along(a, line, first, second);
         return;
     }
-    struct range rows = share(a->outer, 1, index, tasks);
     for (size_t c = 0; c < a->channels; c += COLUMN_CHUNK) {
         struct range channels = {c, smaller(a->channels, c + COLUMN_CHUNK)};
         if (a->dy)
-            sum_across(n, true, rows, channels, first + c, second + c);
+            sum_across(n, true, items, channels, first + c, second + c);
         else
-            sum_across(n, false, rows, channels, first + c, second + c);
+            sum_across(n, false, items, channels, first + c, second + c);
     }
+}
+
+static void sum_pieces(const void *context, struct pieces *mine) {
+    while (nnk_next_piece(mine)) sum_piece(context, mine->items, mine->number);
+}
+
+static void take_sums(const struct normalization *n) {
+    size_t items = n->a->outer * (n->a->inner == 1 ? 1 : n->a->channels);
+    nnk_parallel_pieces(sum_pieces, n, items, 1, n->layout.cutting);
 }
 
 static struct moments channel_sums(const struct normalization *n, size_t channel) {
     struct moments sums = {0, 0};
-    for (size_t task = 0; task < n->layout.tasks; task++) {
-        sums.first += n->sums[2 * task * n->layout.pitch + channel];
-        sums.second += n->sums[(2 * task + 1) * n->layout.pitch + channel];
+    for (size_t piece = 0; piece < piece_count(n->layout.cutting); piece++) {
+        sums.first += n->sums[2 * piece * n->layout.pitch + channel];
+        sums.second += n->sums[(2 * piece + 1) * n->layout.pitch + channel];
     }
     return sums;
 }
@@ -161,7 +168,7 @@ static double inverse_std(const struct nnk_batch_norm *a, size_t channel) {
 static void batch_norm_statistics(const void *arguments) {
     const struct nnk_batch_norm *a = arguments;
     struct normalization n = normalization(a);
-    nnk_parallel(sum_task, &n, n.layout.tasks);
+    take_sums(&n);
     double count = (double)a->outer * a->inner;
     for (size_t c = 0; c < a->channels; c++) {
         struct moments sums = channel_sums(&n, c);
@@ -187,7 +194,7 @@ static void batch_norm_forward(const void *arguments) {
 static void batch_norm_backward(const void *arguments) {
     const struct nnk_batch_norm *a = arguments;
     struct normalization n = with_gains(a);
-    nnk_parallel(sum_task, &n, n.layout.tasks);
+    take_sums(&n);
     double count = (double)a->outer * a->inner;
     for (size_t c = 0; c < a->channels; c++) {
         struct moments sums = channel_sums(&n, c);

@@ -9,13 +9,14 @@ struct convolution {
     size_t n;
 };
 
-static void conv_sweep(const void *operands, const struct block *block, struct range rows,
+static void conv_sweep(const void *operands, const struct block *block, struct walk *walk,
                        float *strip) {
     (void)strip;
     const struct convolution *c = operands;
     const struct patches p = c->patches;
     struct span spans[MAX_STRETCHES];
     size_t span_count = cut_spans(&p, block->first, block->depth, spans);
+    struct range rows = walk->block.rows;
     struct cursor cursor = cursor_at(&p, rows.begin);
     struct tile tile;
     tile.step = 1;
@@ -23,6 +24,7 @@ static void conv_sweep(const void *operands, const struct block *block, struct r
     struct range filters = {block->column, block->column + block->width};
 
     for (size_t row = rows.begin; row < rows.end; row += TILE_ROWS) {
+        rows = offer_rows(walk, row);
         struct spot corners[TILE_ROWS];
         tile.rows = smaller(TILE_ROWS, rows.end - row);
         for (size_t i = 0; i < TILE_ROWS; i++) {

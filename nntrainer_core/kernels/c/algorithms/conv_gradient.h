@@ -58,7 +58,7 @@ static void fill_strip(const struct patches *patches, const struct spot *corners
     }
 }
 
-static void gradient_sweep(const void *operands, const struct block *block, struct range rows,
+static void gradient_sweep(const void *operands, const struct block *block, struct walk *walk,
                            float *strip) {
     const struct convolution *c = operands;
     const struct patches *p = &c->patches;
@@ -73,7 +73,9 @@ static void gradient_sweep(const void *operands, const struct block *block, stru
     tile.stretches[0].first = 0;
     tile.stretches[0].depth = block->depth;
 
+    struct range rows = walk->block.rows;
     for (size_t row = rows.begin; row < rows.end; row += STRIP_WIDTH) {
+        rows = offer_rows(walk, row);
         struct span spans[STRIP_WIDTH];
         size_t count = smaller(STRIP_WIDTH, rows.end - row);
         size_t span_count = cut_spans(p, row, count, spans);

@@ -2,7 +2,7 @@
  *
  * dfilters[tap, c] = sum over pixels of x[pixel + tap, c] dy[pixel, c]
  *
- * Each task sums its own pixels into a copy of the filters in the scratch. */
+ * Each piece of the pixels is summed into a copy of the filters in the scratch. */
 
 /* Taps one above another meet the padding at the same pixels of a row, and share the loads of dy.
  * Steps are in floats. */
@@ -82,40 +82,43 @@ static size_t depthwise_filter_floats(const struct nnk_geometry *g) {
     return g->y.size * g->x.size * g->channels;
 }
 
-static float *depthwise_sums(const struct nnk_conv *a, size_t task) {
+static float *depthwise_sums(const struct nnk_conv *a, size_t piece) {
     size_t pitch = round_up(depthwise_filter_floats(&a->shape), LINE_FLOATS);
-    return (float *)line_aligned(a->scratch) + task * pitch;
+    return (float *)line_aligned(a->scratch) + piece * pitch;
 }
 
-static void depthwise_gradient_task(const void *arguments, size_t index, size_t tasks) {
-    const struct nnk_conv *a = arguments;
+static void depthwise_gradient_pixels(const struct nnk_conv *a, struct range pixels, float *sums) {
     const struct nnk_geometry *g = &a->shape;
-    float *sums = depthwise_sums(a, index);
-    memset(sums, 0, depthwise_filter_floats(g) * sizeof *sums);
-    if (is_3x3(g)) {
-        gradient_3x3(a, share(g->batch * g->y.out, 1, index, tasks), sums);
-        return;
+    /* Every tap reads a stretch of a row again, so that should stay in the first-level cache. */
+    size_t most = larger(16, 1024 / g->channels);
+    for (size_t row = pixels.begin / g->x.out; row * g->x.out < pixels.end; row++) {
+        struct range part = part_of_row(row, g->x.out, pixels.begin, pixels.end);
+        for (size_t p = part.begin; p < part.end; p += most)
+            depthwise_gradient_row(a, row, range_from(part, p, most), sums);
     }
-    /* Every tap reads a piece of a row again, so the piece should stay in the first-level cache. */
-    size_t piece = larger(16, 1024 / g->channels);
-    struct range mine = share(g->batch * g->y.out * g->x.out, 1, index, tasks);
-    for (size_t row = mine.begin / g->x.out; row * g->x.out < mine.end; row++) {
-        struct range part = part_of_row(row, g->x.out, mine.begin, mine.end);
-        for (size_t p = part.begin; p < part.end; p += piece)
-            depthwise_gradient_row(a, row, (struct range){p, smaller(p + piece, part.end)}, sums);
+}
+
+/* The items are rows for a 3x3 filter, and otherwise pixels. */
+static void depthwise_gradient_task(const void *arguments, struct pieces *mine) {
+    const struct nnk_conv *a = arguments;
+    while (nnk_next_piece(mine)) {
+        float *sums = depthwise_sums(a, mine->number);
+        memset(sums, 0, depthwise_filter_floats(&a->shape) * sizeof *sums);
+        (is_3x3(&a->shape) ? gradient_3x3 : depthwise_gradient_pixels)(a, mine->items, sums);
     }
 }
 
 /* Leaves dbias alone. */
 static void depthwise_gradient(const struct nnk_conv *a) {
     const struct nnk_geometry *g = &a->shape;
-    double work = (double)(g->batch * g->y.out * g->x.out) * (double)depthwise_cost(g);
-    size_t tasks = task_count(work, a->threads), count = depthwise_filter_floats(g);
-    nnk_parallel(depthwise_gradient_task, a, tasks);
+    size_t rows = g->batch * g->y.out, count = depthwise_filter_floats(g);
+    double work = (double)(rows * g->x.out) * (double)depthwise_cost(g);
+    struct cutting cutting = cutting_for(work, a->threads, count);
+    nnk_parallel_pieces(depthwise_gradient_task, a, is_3x3(g) ? rows : rows * g->x.out, 1, cutting);
     for (size_t i = 0; i < count; i += LANES) {
         floats sum = splat(0);
-        for (size_t task = 0; task < tasks; task++)
-            sum += load_up_to(depthwise_sums(a, task) + i, count - i);
+        for (size_t piece = 0; piece < piece_count(cutting); piece++)
+            sum += load_up_to(depthwise_sums(a, piece) + i, count - i);
         store_up_to(a->out + i, sum, count - i);
     }
 }

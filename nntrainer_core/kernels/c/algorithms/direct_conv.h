@@ -1,11 +1,11 @@
 /* Direct convolution and its gradient, for filters that are small enough to stay in the cache.
  *
- * A task goes through its pixels a piece at a time. The cells that a piece reads are copied to the
+ * A task goes through its pixels a scene at a time. The cells that a scene reads are copied to the
  * stage with their padding, so that every window is alike. Without padding they are read in place.
  *
  *            rows     steps    B
  * forward    pixels   taps     the filters
- * gradient   taps     pixels   the piece of dy */
+ * gradient   taps     pixels   the scene of dy */
 
 struct direct {
     const struct nnk_conv *a;
@@ -20,12 +20,12 @@ static float *direct_scratch(const struct direct *d, size_t task) {
 struct staging {
     const struct nnk_conv *a;
     float *stage; /* NULL in place. */
-    size_t most_columns, most_rows, most_images; /* Of the output, in one piece. */
+    size_t most_columns, most_rows, most_images; /* Of the output, in one scene. */
     size_t pixel_step, row_step, image_step;
     size_t tap_count, taps[DIRECT_DEPTH];
-    /* The current piece. */
+    /* The current scene. */
     const float *x;
-    size_t pixel_count, pixels[PIECE_PIXELS];
+    size_t pixel_count, pixels[SCENE_PIXELS];
     struct upcoming next;
 };
 
@@ -35,7 +35,7 @@ static size_t positions_within(const struct nnk_slide *s, size_t most, size_t ce
     return divide_up(s->out, divide_up(s->out, smaller(most, fitting)));
 }
 
-/* A piece is part of a row, or whole rows of one image, or whole images, so its output is dense. */
+/* A scene is part of a row, or whole rows of one image, or whole images, so its output is dense. */
 static void begin_staging(struct staging *s, const struct nnk_conv *a, float *stage,
                           size_t most_pixels, bool spread) {
     const struct nnk_geometry *g = &a->shape;
@@ -85,7 +85,7 @@ static void stage_row(const struct staging *s, const float *row, size_t first, s
 static void list_pixels(struct staging *s, size_t images, size_t rows, size_t columns) {
     size_t count = 0, across = s->a->shape.x.stride * s->pixel_step;
     size_t down = s->a->shape.y.stride * s->row_step;
-    /* Pieces with as many pixels have the same shape, and most pieces do. */
+    /* Scenes with as many pixels have the same shape, and most scenes do. */
     if (images * rows * columns == s->pixel_count) return;
     for (size_t i = 0; i < images; i++)
         for (size_t j = 0; j < rows; j++)
@@ -94,8 +94,8 @@ static void list_pixels(struct staging *s, size_t images, size_t rows, size_t co
     s->pixel_count = count;
 }
 
-/* Makes current the largest piece that starts at the first of the `wanted` pixels. */
-static void stage_piece(struct staging *s, struct range wanted) {
+/* Makes current the largest scene that starts at the first of the `wanted` pixels. */
+static void stage_scene(struct staging *s, struct range wanted) {
     const struct nnk_geometry *g = &s->a->shape;
     size_t left = wanted.end - wanted.begin, area = g->y.out * g->x.out;
     size_t image = wanted.begin / area, y = wanted.begin % area / g->x.out;
@@ -135,52 +135,60 @@ static size_t filter_rows(const struct nnk_geometry *g) {
 }
 
 static void convolve_pieces(const struct nnk_conv *a, const float *filters, float *stage,
-                            struct range mine) {
+                            struct pieces *mine) {
     size_t n = a->filter_count;
     struct staging s;
-    begin_staging(&s, a, stage, PIECE_PIXELS, false);
-    for (; mine.begin < mine.end; mine.begin += s.pixel_count) {
-        stage_piece(&s, mine);
-        size_t next = mine.begin + s.pixel_count;
-        multiply_tabled(&(struct tabled){
-            .a = s.x, .rows = s.pixels, .steps = s.taps,
-            .row_count = s.pixel_count, .depth = s.tap_count, .width = n,
-            .b = filters, .result = a->out + mine.begin * n, .forward = a,
-            .ahead = {s.next, {a->out + next * n, smaller(s.pixel_count, mine.end - next) * n}}});
+    begin_staging(&s, a, stage, SCENE_PIXELS, false);
+    while (nnk_next_piece(mine)) {
+        for (struct range left = mine->items; size_of(left); left.begin += s.pixel_count) {
+            stage_scene(&s, left);
+            size_t next = left.begin + s.pixel_count;
+            struct upcoming out = {a->out + next * n, smaller(s.pixel_count, left.end - next) * n};
+            multiply_tabled(&(struct tabled){
+                .a = s.x, .rows = s.pixels, .steps = s.taps,
+                .row_count = s.pixel_count, .depth = s.tap_count, .width = n,
+                .b = filters, .result = a->out + left.begin * n, .forward = a,
+                .ahead = {s.next, out}});
+        }
     }
 }
 
-static void direct_forward_task(const void *context, size_t index, size_t tasks) {
+static void direct_forward_task(const void *context, struct pieces *mine) {
     const struct direct *d = context;
     const struct nnk_conv *a = d->a;
-    float *filters = direct_scratch(d, index);
+    float *filters = direct_scratch(d, mine->task);
     pack_direct(a->filters, filter_rows(&a->shape), a->filter_count, filters, NULL);
-    convolve_pieces(a, filters, filters + d->layout.filter_floats,
-                    share(output_pixels(&a->shape), 1, index, tasks));
+    convolve_pieces(a, filters, filters + d->layout.filter_floats, mine);
 }
 
-/* Each task sums its own pixels, into a row for each of the filters' and one for the bias. */
-static void direct_gradient_task(const void *context, size_t index, size_t tasks) {
+/* A row for each of the filters', and one for the bias. */
+static float *direct_sums(const struct direct *d, size_t piece) {
+    size_t copies = d->layout.copies;
+    return direct_scratch(d, piece / copies) + piece % copies * d->layout.filter_floats;
+}
+
+static void direct_gradient_task(const void *context, struct pieces *mine) {
     const struct direct *d = context;
     const struct nnk_conv *a = d->a;
-    float *sums = direct_scratch(d, index), *stage = sums + d->layout.filter_floats;
-    float *dy = stage + d->layout.stage_floats;
+    float *dy = direct_scratch(d, mine->task + 1) - d->layout.dy_floats;
     size_t n = a->filter_count, pitch = round_up(n, MAX_LANES), places[DIRECT_DEPTH];
     struct staging s;
-    begin_staging(&s, a, stage, d->layout.dy_floats / pitch, true);
+    begin_staging(&s, a, dy - d->layout.stage_floats, d->layout.dy_floats / pitch, true);
     for (size_t i = 0; i < s.tap_count; i++) places[i] = i * pitch;
-    float *bias_sums = a->dbias ? sums + s.tap_count * pitch : NULL;
-    memset(sums, 0, d->layout.filter_floats * sizeof *sums);
-    struct range mine = share(output_pixels(&a->shape), 1, index, tasks);
-    for (; mine.begin < mine.end; mine.begin += s.pixel_count) {
-        stage_piece(&s, mine);
-        pack_direct(a->dy + mine.begin * n, s.pixel_count, n, dy, bias_sums);
-        size_t next = mine.begin + s.pixel_count;
-        multiply_tabled(&(struct tabled){
-            .a = s.x, .rows = s.taps, .steps = s.pixels, .places = places,
-            .row_count = s.tap_count, .depth = s.pixel_count, .width = n,
-            .b = dy, .result = sums,
-            .ahead = {s.next, {a->dy + next * n, smaller(s.pixel_count, mine.end - next) * n}}});
+    while (nnk_next_piece(mine)) {
+        float *sums = direct_sums(d, mine->number);
+        float *bias_sums = a->dbias ? sums + s.tap_count * pitch : NULL;
+        memset(sums, 0, d->layout.filter_floats * sizeof *sums);
+        for (struct range left = mine->items; size_of(left); left.begin += s.pixel_count) {
+            stage_scene(&s, left);
+            pack_direct(a->dy + left.begin * n, s.pixel_count, n, dy, bias_sums);
+            size_t next = left.begin + s.pixel_count;
+            struct upcoming more = {a->dy + next * n, smaller(s.pixel_count, left.end - next) * n};
+            multiply_tabled(&(struct tabled){
+                .a = s.x, .rows = s.taps, .steps = s.pixels, .places = places,
+                .row_count = s.tap_count, .depth = s.pixel_count, .width = n,
+                .b = dy, .result = sums, .ahead = {s.next, more}});
+        }
     }
 }
 
@@ -188,13 +196,15 @@ static void sum_direct_gradients(const void *context, size_t begin, size_t end) 
     const struct direct d = *(const struct direct *)context;
     size_t n = d.a->filter_count, pitch = round_up(n, MAX_LANES);
     size_t bias_row = d.layout.filter_floats / pitch - 1;
-    const float *sums = direct_scratch(&d, 0);
+    size_t pieces = piece_count(d.layout.cutting);
+    const float *sums[NNK_MAX_THREADS * MOST_PIECES];
+    for (size_t piece = 0; piece < pieces; piece++) sums[piece] = direct_sums(&d, piece);
     for (size_t row = begin; row < end; row++) {
         float *to = row == bias_row ? d.a->dbias : d.a->out + row * n;
         for (size_t f = 0; to && f < n; f += LANES) {
             floats sum = splat(0);
-            for (size_t task = 0; task < d.layout.tasks; task++)
-                sum += load(sums + task * direct_task_floats(&d.layout) + row * pitch + f);
+            for (size_t piece = 0; piece < pieces; piece++)
+                sum += load(sums[piece] + row * pitch + f);
             store_up_to(to + f, sum, n - f);
         }
     }
@@ -202,18 +212,21 @@ static void sum_direct_gradients(const void *context, size_t begin, size_t end) 
 
 /* These return false, having done nothing, if the convolution is not theirs. */
 
+static bool run_direct(nnk_piece_task task, const struct direct *d, size_t items) {
+    nnk_parallel_pieces(task, d, items, 1, d->layout.cutting);
+    return d->layout.cutting.tasks;
+}
+
 static bool direct_forward(const struct nnk_conv *a) {
     struct direct d = {a, nnk_direct_layout(NNK_FORWARD, &a->shape, a->filter_count, a->threads)};
-    nnk_parallel(direct_forward_task, &d, d.layout.tasks);
-    return d.layout.tasks;
+    return run_direct(direct_forward_task, &d, output_pixels(&a->shape));
 }
 
 static bool direct_gradient(const struct nnk_conv *a) {
     struct direct d = {a, nnk_direct_layout(NNK_GRADIENT, &a->shape, a->filter_count, a->threads)};
-    if (!d.layout.tasks) return false;
+    if (!run_direct(direct_gradient_task, &d, output_pixels(&a->shape))) return false;
     size_t pitch = round_up(a->filter_count, MAX_LANES);
-    nnk_parallel(direct_gradient_task, &d, d.layout.tasks);
     nnk_parallel_for(sum_direct_gradients, &d, d.layout.filter_floats / pitch,
-                     d.layout.tasks * pitch, a->threads);
+                     piece_count(d.layout.cutting) * pitch, a->threads);
     return true;
 }

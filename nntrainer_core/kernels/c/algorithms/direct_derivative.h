@@ -3,7 +3,7 @@
  * dx[pixel + tap, c] += sum over f of dy[pixel, f] filters[tap, c, f]
  *
  * A row of the window is one run of dx, so vectors are full however few the channels, and no work
- * goes into the gaps of a stride. A task owns whole rows of dx, and sums them on the stage. */
+ * goes into the gaps of a stride. A piece is whole rows of dx, which are summed on the stage. */
 
 enum { STAGE_ROWS = 64 };
 
@@ -39,14 +39,14 @@ static void spread_filter_row(const struct nnk_conv *a, struct tabled t, size_t 
         }
     }
     /* Down the columns: a load that overlaps part of a recent store has to wait for it. */
-    size_t pixels[PIECE_PIXELS], places[PIECE_PIXELS];
+    size_t pixels[SCENE_PIXELS], places[SCENE_PIXELS];
     t.rows = pixels;
     t.places = places;
     for (size_t x = 0; x < g->x.out; x++) {
         for (size_t i = 0; i < count; i++) {
             pixels[t.row_count] = sources[i] + x * a->filter_count;
             places[t.row_count++] = targets[i] + x * g->x.stride * g->channels;
-            if (t.row_count < PIECE_PIXELS) continue;
+            if (t.row_count < SCENE_PIXELS) continue;
             multiply_tabled(&t);
             t.row_count = 0;
         }
@@ -54,11 +54,11 @@ static void spread_filter_row(const struct nnk_conv *a, struct tabled t, size_t 
     if (t.row_count) multiply_tabled(&t);
 }
 
-static void direct_derivative_task(const void *context, size_t index, size_t tasks) {
+static void direct_derivative_task(const void *context, struct pieces *mine) {
     const struct direct *d = context;
     const struct nnk_conv *a = d->a;
     const struct nnk_geometry *g = &a->shape;
-    float *filters = direct_scratch(d, index), *stage = filters + d->layout.filter_floats;
+    float *filters = direct_scratch(d, mine->task), *stage = filters + d->layout.filter_floats;
     size_t pitch = d->layout.filter_floats / g->y.size, steps[DIRECT_DEPTH];
     size_t row_step = (size_t)padded_cells(&g->x) * g->channels, row_floats = g->x.in * g->channels;
     pack_filter_rows(a, filters, pitch);
@@ -66,37 +66,37 @@ static void direct_derivative_task(const void *context, size_t index, size_t tas
     struct tabled t = {.a = a->dy, .steps = steps, .depth = a->filter_count,
                        .width = g->x.size * g->channels, .result = stage};
 
-    struct range mine = share(g->batch * g->y.in, 1, index, tasks), rows;
-    for (rows.begin = mine.begin; rows.begin < mine.end; rows.begin = rows.end) {
-        rows.end = smaller(mine.end, rows.begin + smaller(STAGE_ROWS, STAGE_FLOATS / row_step));
-        memset(stage, 0, ((rows.end - rows.begin) * row_step + LANES) * sizeof *stage);
-        for (size_t tap = 0; tap < g->y.size; tap++) {
-            t.b = filters + tap * pitch;
-            spread_filter_row(a, t, tap, rows, row_step);
+    size_t most = smaller(STAGE_ROWS, STAGE_FLOATS / row_step);
+    while (nnk_next_piece(mine)) {
+        for (size_t first = mine->items.begin; first < mine->items.end; first += most) {
+            struct range rows = range_from(mine->items, first, most);
+            memset(stage, 0, (size_of(rows) * row_step + LANES) * sizeof *stage);
+            for (size_t tap = 0; tap < g->y.size; tap++) {
+                t.b = filters + tap * pitch;
+                spread_filter_row(a, t, tap, rows, row_step);
+            }
+            for (size_t row = rows.begin; row < rows.end; row++)
+                memcpy(a->out + row * row_floats,
+                       stage + (row - rows.begin) * row_step + g->x.before * g->channels,
+                       row_floats * sizeof *stage);
         }
-        for (size_t row = rows.begin; row < rows.end; row++)
-            memcpy(a->out + row * row_floats,
-                   stage + (row - rows.begin) * row_step + g->x.before * g->channels,
-                   row_floats * sizeof *stage);
     }
 }
 
 /* It is the forward pass on dy, with the filters transposed. */
-static void pointwise_derivative_task(const void *context, size_t index, size_t tasks) {
+static void pointwise_derivative_task(const void *context, struct pieces *mine) {
     const struct direct *d = context;
     const struct nnk_conv *a = d->a;
     struct nnk_conv back = {.filter_count = a->shape.channels, .shape = a->shape, .x = a->dy,
                             .out = a->out};
     back.shape.channels = a->filter_count;
-    pack_filter_rows(a, direct_scratch(d, index), 0);
-    convolve_pieces(&back, direct_scratch(d, index), NULL,
-                    share(output_pixels(&a->shape), 1, index, tasks));
+    pack_filter_rows(a, direct_scratch(d, mine->task), 0);
+    convolve_pieces(&back, direct_scratch(d, mine->task), NULL, mine);
 }
 
 static bool direct_derivative(const struct nnk_conv *a) {
     const struct nnk_geometry *g = &a->shape;
     struct direct d = {a, nnk_direct_layout(NNK_DERIVATIVE, g, a->filter_count, a->threads)};
-    nnk_parallel(is_pointwise(g) ? pointwise_derivative_task : direct_derivative_task, &d,
-                 d.layout.tasks);
-    return d.layout.tasks;
+    if (is_pointwise(g)) return run_direct(pointwise_derivative_task, &d, output_pixels(g));
+    return run_direct(direct_derivative_task, &d, g->batch * g->y.in);
 }

@@ -10,7 +10,7 @@
  * LARGE_TILES a narrow panel may be two vectors. */
 enum { WIDE_PANEL = TILE_VECTORS * LANES, WIDE_ROWS = 6, NARROW_ROWS = 9, BAND_ROWS = 18 };
 
-_Static_assert(PIECE_PIXELS % BAND_ROWS == 0 && DIRECT_DEPTH % BAND_ROWS == 0, "tables of rows");
+_Static_assert(SCENE_PIXELS % BAND_ROWS == 0 && DIRECT_DEPTH % BAND_ROWS == 0, "tables of rows");
 
 /* Memory that the next product will want, fetched a little at each step of this one. */
 struct upcoming {

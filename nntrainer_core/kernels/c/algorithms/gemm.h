@@ -140,12 +140,14 @@ static void sum_packed(const struct block *block, float *sums) {
     }
 }
 
-static void sweep_packed(const void *operands, const struct block *block, struct range rows,
+static void sweep_packed(const void *operands, const struct block *block, struct walk *walk,
                          float *strip) {
     const struct gemm_job *job = operands;
+    struct range rows = walk->block.rows;
     if (job->g.b_sums && rows.begin == 0 && block->result == job->g.out)
         sum_packed(block, job->g.b_sums);
     for (size_t row = rows.begin; row < rows.end; row += TILE_ROWS) {
+        rows = offer_rows(walk, row);
         struct dense_tile t = tile_at(&job->g, block, row, smaller(TILE_ROWS, rows.end - row));
         void (*multiply)(const struct dense_tile *, struct lookahead *) = multiply_packed;
         t.b = block->packed;
@@ -169,21 +171,24 @@ static void sweep_packed(const void *operands, const struct block *block, struct
     }
 }
 
-static void sweep_unpacked(const void *operands, const struct block *block, struct range rows,
+static void sweep_unpacked(const void *operands, const struct block *block, struct walk *walk,
                            float *strip) {
     (void)strip;
     const struct gemm_job *job = operands;
+    struct range rows = walk->block.rows;
     for (size_t row = rows.begin; row < rows.end; row += TILE_ROWS) {
+        rows = offer_rows(walk, row);
         struct dense_tile t = tile_at(&job->g, block, row, smaller(TILE_ROWS, rows.end - row));
         multiply_unpacked(&t);
         follow(job, block, row, t.rows);
     }
 }
 
-static void sweep_dots(const void *operands, const struct block *block, struct range rows,
+static void sweep_dots(const void *operands, const struct block *block, struct walk *walk,
                        float *strip) {
     (void)strip;
     const struct gemm_job *job = operands;
+    const struct range rows = walk->block.rows;
     for (size_t row = rows.begin; row < rows.end; row += MOST_DOT_ROWS) {
         struct dense_tile t = tile_at(&job->g, block, row, smaller(MOST_DOT_ROWS, rows.end - row));
         t.b_pitch = job->g.b.column_step;

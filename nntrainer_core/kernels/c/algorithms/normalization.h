@@ -152,12 +152,11 @@ struct normalization_pass {
     size_t pitch;
 };
 
-static void normalization_backward_task(const void *context, size_t task, size_t tasks) {
-    const struct normalization_pass *pass = context;
+static void normalize_piece_backward(const struct normalization_pass *pass, struct range mine,
+                                     size_t piece) {
     const struct nnk_normalization a = *pass->a;
-    float *sums = pass->sums + task * 2 * pass->pitch;
+    float *sums = pass->sums + piece * 2 * pass->pitch;
     memset(sums, 0, 2 * pass->pitch * sizeof *sums);
-    struct range mine = share(norm_set_count(&a), 1, task, tasks);
     if (normalizes_rows(&a)) {
         normalize_rows_backward(a, mine, sums, sums + pass->pitch);
         return;
@@ -169,15 +168,19 @@ static void normalization_backward_task(const void *context, size_t task, size_t
     }
 }
 
+static void normalization_backward_task(const void *pass, struct pieces *mine) {
+    while (nnk_next_piece(mine)) normalize_piece_backward(pass, mine->items, mine->number);
+}
+
 static void normalization_backward(const void *arguments) {
     const struct nnk_normalization *a = arguments;
     size_t weights = a->groups * a->runs * a->weight_width;
     struct normalization_layout layout =
         normalization_layout(a->outer * a->runs * a->middle * a->width, weights, a->threads);
     struct normalization_pass pass = {a, line_aligned(a->scratch), layout.pitch};
-    nnk_parallel(normalization_backward_task, &pass, layout.tasks);
-    for (size_t task = 1; task < layout.tasks; task++) {
-        struct nnk_elementwise sum = {.x = pass.sums + task * 2 * pass.pitch, .y = pass.sums,
+    nnk_parallel_pieces(normalization_backward_task, &pass, norm_set_count(a), 1, layout.cutting);
+    for (size_t piece = 1; piece < piece_count(layout.cutting); piece++) {
+        struct nnk_elementwise sum = {.x = pass.sums + piece * 2 * pass.pitch, .y = pass.sums,
                                       .out = pass.sums, .alpha = 1, .beta = 1};
         combine_range(&sum, 0, 2 * pass.pitch);
     }

@@ -3,8 +3,6 @@
  * The GEMM and all three convolutions are such products. They differ only in where B comes from
  * (`pack`) and how rows of A and of the result are found (`sweep`). */
 
-#include <stdatomic.h>
-
 _Static_assert(BLOCK_FLOATS >= MAX_DEPTH * PANEL_WIDTH, "a block must hold at least one panel");
 
 struct product {
@@ -18,24 +16,26 @@ struct product {
     float *result;
     const void *operands;
     void (*pack)(const void *operands, const struct block *block); /* Or NULL for none. */
-    void (*sweep)(const void *operands, const struct block *block, struct range rows, float *strip);
+    /* Takes the rows of the walk's block, whose end may move if it calls `offer_rows`. */
+    void (*sweep)(const void *operands, const struct block *block, struct walk *walk, float *strip);
 };
 
-/* Tasks share nothing but their inputs, so there is no barrier inside a product.
- *
- * A task's part of the result is a list of pieces. Whoever is done with its own takes those that
- * others have not begun, so a slow core holds nobody up. Whoever runs a piece, its bits are the
- * same. */
+/* Tasks share nothing but their inputs, so there is no barrier inside a product. */
 struct grid {
     const struct product *product;
     struct product_layout layout;
     size_t m_parts, n_parts, k_parts;
     float *scratch;
-    struct counter { _Alignas(LINE_BYTES) atomic_size_t value; } *begun; /* Pieces, by task. */
 };
 
-/* Each piece packs its own blocks, which costs about 1% at this height. */
-enum { PIECE_ROWS = 2048 };
+/* So many rows meet all of B before the next do. Packing it again costs about 1% at this height. */
+enum { BLOCK_ROWS = 2048 };
+
+/* For a sweep that has come to `row`. Returns the rows that it has from now on. */
+INLINE struct range offer_rows(struct walk *walk, size_t row) {
+    offer_work(walk, row, walk->block.columns.end);
+    return walk->block.rows;
+}
 
 /* The size of the fewest equal parts of `count` that are at most `limit`, a multiple of `unit`. */
 static size_t even_part(size_t count, size_t limit, size_t unit) {
@@ -46,56 +46,48 @@ static float *partial_result(const struct grid *grid, size_t task) {
     return grid->scratch + (task + 1) * task_floats(&grid->layout) - grid->layout.partial_floats;
 }
 
-/* Runs what is left of the pieces of task `owner`, in the scratch of task `runner`. */
-static void run_pieces(const struct grid *grid, size_t owner, size_t runner) {
+static struct part product_part(const void *context, size_t task) {
+    const struct grid *grid = context;
     const struct product *p = grid->product;
-    size_t k_part = owner / grid->n_parts / grid->m_parts;
-    struct range columns = share(p->n, PANEL_WIDTH, owner % grid->n_parts, grid->n_parts);
-    struct range rows = share(p->m, p->row_unit, owner / grid->n_parts % grid->m_parts,
-                              grid->m_parts);
-    struct range inner = share(p->k, 1, k_part, grid->k_parts);
+    return (struct part){
+        share(p->m, p->row_unit, task / grid->n_parts % grid->m_parts, grid->m_parts),
+        share(p->n, PANEL_WIDTH, task % grid->n_parts, grid->n_parts),
+        share(p->k, 1, task / grid->n_parts / grid->m_parts, grid->k_parts), task};
+}
+
+INLINE void place_block(struct block *block, const struct part *at) {
+    block->first = at->inner.begin, block->depth = size_of(at->inner);
+    block->column = at->columns.begin, block->width = size_of(at->columns);
+}
+
+static void walk_product(const void *context, struct walk *walk) {
+    const struct grid *grid = context;
+    const struct product *p = grid->product;
+    size_t owner = walk->whole.owner;
+    const struct range terms = product_part(grid, owner).inner;
+    bool partial = owner >= grid->m_parts * grid->n_parts;
     size_t spare = grid->k_parts == 1 ? grid->layout.partial_floats : 0;
     size_t room = smaller(LARGE_BLOCK_FLOATS, BLOCK_FLOATS + spare);
     size_t widest = p->width ? p->width : room / p->depth / PANEL_WIDTH * PANEL_WIDTH;
-    size_t width = even_part(columns.end - columns.begin, widest, PANEL_WIDTH);
-    size_t height = even_part(rows.end - rows.begin, PIECE_ROWS, p->row_unit);
-    size_t across = divide_up(columns.end - columns.begin, width);
-    size_t pieces = across * divide_up(rows.end - rows.begin, height);
+    begin_walk(walk, even_part(size_of(walk->whole.rows), BLOCK_ROWS, p->row_unit),
+               even_part(size_of(walk->whole.columns), widest, PANEL_WIDTH), p->depth);
 
-    float *strip = grid->scratch + runner * task_floats(&grid->layout);
+    float *strip = grid->scratch + walk->seat * task_floats(&grid->layout);
     struct block next, block = {.packed = strip + grid->layout.strip_floats,
-                                .result = k_part ? partial_result(grid, owner) : p->result};
-    for (size_t piece; (piece = grid->begun[owner].value++) < pieces;) {
-        size_t row = rows.begin + piece / across * height;
-        block.column = columns.begin + piece % across * width;
-        block.width = smaller(width, columns.end - block.column);
-        block.bias = k_part ? NULL : p->bias;
-        block.accumulate = !k_part && p->accumulate;
-        block.first = inner.begin;
-        do { /* Even with k = 0 the result must be written. */
-            block.depth = smaller(p->depth, inner.end - block.first);
-            bool last = block.first + block.depth == inner.end;
-            next.first = last ? inner.begin : block.first + block.depth;
-            next.depth = smaller(p->depth, inner.end - next.first);
-            next.column = last ? block.column + block.width : block.column;
-            next.width = smaller(width, columns.end - next.column);
-            block.next = next.width ? &next : NULL;
-            block.completes = last && grid->k_parts == 1;
-            if (block.depth && p->pack) p->pack(p->operands, &block);
-            p->sweep(p->operands, &block, (struct range){row, smaller(row + height, rows.end)},
-                     strip);
-            block.bias = NULL;
-            block.accumulate = true;
-            block.first += block.depth;
-        } while (block.first < inner.end);
-    }
-}
-
-static void product_task(const void *context, size_t index, size_t tasks) {
-    /* A few neighbours are enough to even things out, and asking all would be quadratic. */
-    enum { MOST_OWNERS = 4 };
-    for (size_t i = 0; i < smaller(tasks, MOST_OWNERS); i++)
-        run_pieces(context, (index + i) % tasks, index);
+                                .result = partial ? partial_result(grid, owner) : p->result};
+    do { /* Even with k = 0 the result must be written. */
+        offer_work(walk, walk->block.rows.begin, walk->block.columns.begin);
+        struct part coming = walk->block;
+        place_block(&block, &coming);
+        bool begins = block.first == terms.begin;
+        block.bias = begins && !partial ? p->bias : NULL;
+        block.accumulate = !begins || (!partial && p->accumulate);
+        block.completes = coming.inner.end == terms.end && grid->k_parts == 1;
+        block.next = nnk_next_block(walk, &coming) ? &next : NULL;
+        place_block(&next, &coming);
+        if (block.depth && p->pack) p->pack(p->operands, &block);
+        p->sweep(p->operands, &block, walk, strip);
+    } while (nnk_next_block(walk, &walk->block));
 }
 
 /* Picks the cut whose largest task is shortest. Besides its multiply-adds a task pays for packing
@@ -130,13 +122,13 @@ static void choose_cut(struct grid *grid) {
 /* Returns false if the result is a sum over tasks, so that no block was one that `completes`. */
 static bool run_laid_out(const struct product *p, struct product_layout layout, void *scratch) {
     if (p->m == 0 || p->n == 0) return true;
-    struct counter begun[NNK_MAX_THREADS];
-    struct grid grid = {.product = p, .layout = layout, .scratch = line_aligned(scratch),
-                        .begun = begun};
+    struct grid grid = {.product = p, .layout = layout, .scratch = line_aligned(scratch)};
     choose_cut(&grid);
-    size_t tasks = grid.m_parts * grid.n_parts * grid.k_parts;
-    for (size_t i = 0; i < tasks; i++) atomic_init(&begun[i].value, 0);
-    nnk_parallel(product_task, &grid, tasks);
+    nnk_parallel_walks(&(struct walk_plan){
+        .context = &grid, .tasks = grid.m_parts * grid.n_parts * grid.k_parts,
+        .row_unit = p->row_unit, .column_unit = PANEL_WIDTH,
+        .term_floats = 1.0 / MULTIPLY_ADDS_PER_FLOAT,
+        .first_part = product_part, .walk = walk_product});
     for (size_t part = 1; part < grid.k_parts; part++) {
         struct nnk_elementwise sum = {.x = partial_result(&grid, part), .y = p->result,
                                       .out = p->result, .alpha = 1, .beta = 1};

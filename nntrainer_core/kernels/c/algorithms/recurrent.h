@@ -13,7 +13,7 @@ struct recurrence {
     /* The weights that h meets; and those that reset * h meets, if the reset comes first. */
     struct prepacked direct, behind_reset;
     bool forward;
-    size_t column_tasks;
+    size_t tasks, column_tasks;
     struct range group; /* The samples in hand... */
     float *samples;     /* ...and their scratch. */
 };
@@ -59,38 +59,34 @@ static void store_state(const struct nnk_recurrent *a, float *rows, size_t row, 
     if (rows) memcpy(rows + row * a->units, from, a->units * sizeof(float));
 }
 
-static void advance_group(const struct recurrence *r) {
+static void advance_group(const struct recurrence *r, size_t step) {
     const struct nnk_recurrent *a = r->a;
     const struct range samples = r->group;
-    size_t units = a->units;
+    size_t units = a->units, t = time_of_step(a, step);
     struct cell_state all = cell_state(r, samples.begin);
-    for (size_t b = samples.begin; b < samples.end; b++)
+    for (size_t b = samples.begin; step == 0 && b < samples.end; b++)
         load_states(a, b, a->first_h, a->first_c, cell_state(r, b));
 
-    for (size_t step = 0; step < a->steps; step++) {
-        size_t t = time_of_step(a, step);
-        multiply_group(r, step, all.h, &r->direct, a->bias, all.sums, false);
-        if (a->cell == NNK_GRU_RESET_BEFORE) {
-            for (size_t b = samples.begin; b < samples.end; b++) {
-                struct cell_state s = cell_state(r, b);
-                gru_reset(a, a->gates + (b * a->steps + t) * 3 * units, s, s.h, s.spare);
-            }
-            multiply_group(r, step, all.spare, &r->behind_reset,
-                           a->bias ? a->bias + 2 * units : NULL, all.sums + 2 * units, false);
-        }
+    multiply_group(r, step, all.h, &r->direct, a->bias, all.sums, false);
+    if (a->cell == NNK_GRU_RESET_BEFORE) {
         for (size_t b = samples.begin; b < samples.end; b++) {
             struct cell_state s = cell_state(r, b);
-            if (a->out_steps > 1)
-                fetch_for_next(s, a->out + step_output_offset(a, b, t), a->out_width, units);
-            cell_open(a, b * a->steps + t, s);
-            cell_advance(a, b * a->steps + t, s);
-            cell_drop(a, b, t, s.h);
-            if (step_is_output(a, step))
-                memcpy(a->out + step_output_offset(a, b, t), s.h, units * sizeof(float));
+            gru_reset(a, a->gates + (b * a->steps + t) * 3 * units, s, s.h, s.spare);
         }
+        multiply_group(r, step, all.spare, &r->behind_reset, a->bias ? a->bias + 2 * units : NULL,
+                       all.sums + 2 * units, false);
     }
-    for (size_t b = samples.begin; b < samples.end; b++)
-        store_state(a, a->last_c, b, cell_state(r, b).c);
+    for (size_t b = samples.begin; b < samples.end; b++) {
+        struct cell_state s = cell_state(r, b);
+        if (a->out_steps > 1)
+            fetch_for_next(s, a->out + step_output_offset(a, b, t), a->out_width, units);
+        cell_open(a, b * a->steps + t, s);
+        cell_advance(a, b * a->steps + t, s);
+        cell_drop(a, b, t, s.h);
+        if (step_is_output(a, step))
+            memcpy(a->out + step_output_offset(a, b, t), s.h, units * sizeof(float));
+        if (step == a->steps - 1) store_state(a, a->last_c, b, s.c);
+    }
 }
 
 /* The states follow from the gates without any product, so they are made again, not saved.
@@ -136,49 +132,64 @@ static void cell_retreat(const struct nnk_recurrent *a, size_t sample, size_t st
     cell_drop(a, sample, t, h);
 }
 
-static void retreat_group(const struct recurrence *r) {
+static void retreat_group(const struct recurrence *r, size_t step) {
     const struct nnk_recurrent *a = r->a;
     const struct range samples = r->group;
     size_t units = a->units, width = gate_count(a->cell) * units;
     bool is_gru = gate_count(a->cell) == 3, reset_first = a->cell == NNK_GRU_RESET_BEFORE;
     struct cell_state all = cell_state(r, samples.begin);
-    for (size_t b = samples.begin; b < samples.end; b++) {
+    for (size_t b = samples.begin; step == a->steps - 1 && b < samples.end; b++) {
         replay_states(a, b, cell_state(r, b));
         load_states(a, b, NULL, a->dlast_c, cell_state(r, b));
     }
 
-    for (size_t step = a->steps; step--;) {
-        if (reset_first) {
-            for (size_t b = samples.begin; b < samples.end; b++)
-                cell_retreat(a, b, step, cell_state(r, b));
-            multiply_group(r, step, all.sums + 2 * units, &r->behind_reset, NULL, all.spare, false);
-        }
-        for (size_t b = samples.begin; b < samples.end; b++) {
-            struct cell_state d = cell_state(r, b);
-            size_t row = b * a->steps + time_of_step(a, step);
-            if (!reset_first) cell_retreat(a, b, step, d);
-            if (is_gru) gru_retreat_reset(a, row, d);
-            memcpy(a->dgates + row * width, d.sums, width * sizeof(float));
-            if (a->cell == NNK_GRU) store_state(a, d.sums, 2, a->extra + row * units);
-        }
-        if (step || a->dfirst_h)
-            multiply_group(r, step, all.sums, &r->direct, NULL, all.h, is_gru);
+    if (reset_first) {
+        for (size_t b = samples.begin; b < samples.end; b++)
+            cell_retreat(a, b, step, cell_state(r, b));
+        multiply_group(r, step, all.sums + 2 * units, &r->behind_reset, NULL, all.spare, false);
     }
     for (size_t b = samples.begin; b < samples.end; b++) {
+        struct cell_state d = cell_state(r, b);
+        size_t row = b * a->steps + time_of_step(a, step);
+        if (!reset_first) cell_retreat(a, b, step, d);
+        if (is_gru) gru_retreat_reset(a, row, d);
+        memcpy(a->dgates + row * width, d.sums, width * sizeof(float));
+        if (a->cell == NNK_GRU) store_state(a, d.sums, 2, a->extra + row * units);
+    }
+    if (step || a->dfirst_h) multiply_group(r, step, all.sums, &r->direct, NULL, all.h, is_gru);
+
+    for (size_t b = samples.begin; step == 0 && b < samples.end; b++) {
         store_state(a, a->dfirst_h, b, cell_state(r, b).h);
         store_state(a, a->dfirst_c, b, cell_state(r, b).c);
     }
 }
 
-static void recurrent_task(const void *context, size_t index, size_t tasks) {
+/* The rows are places in the task's scratch, and the terms are the steps of one group after
+ * another. So whoever is passed some places finds their states there, and has them to itself. */
+static struct part recurrent_part(const void *context, size_t task) {
+    const struct recurrence *r = context;
+    size_t samples = size_of(share(r->a->batch, 1, task, r->tasks));
+    size_t places = even_part(samples, GROUP_SAMPLES, 1);
+    return (struct part){{0, places}, {0, 1}, {0, divide_up(samples, places) * r->a->steps}, task};
+}
+
+static void walk_recurrence(const void *context, struct walk *walk) {
     struct recurrence r = *(const struct recurrence *)context;
-    struct range mine = share(r.a->batch, 1, index, tasks);
-    r.samples += smaller(mine.begin, index * GROUP_SAMPLES) * r.layout.pitch;
-    size_t size = even_part(mine.end - mine.begin, GROUP_SAMPLES, 1);
-    for (size_t first = mine.begin; first < mine.end; first += size) {
-        r.group = (struct range){first, smaller(first + size, mine.end)};
-        (r.forward ? advance_group : retreat_group)(&r);
-    }
+    size_t owner = walk->whole.owner, steps = r.a->steps;
+    const struct range mine = share(r.a->batch, 1, owner, r.tasks);
+    size_t places = size_of(recurrent_part(context, owner).rows);
+    size_t first_place = smaller(mine.begin, owner * GROUP_SAMPLES) + walk->whole.rows.begin;
+    r.samples += first_place * r.layout.pitch;
+    const struct part *block = &walk->block;
+    begin_walk(walk, places, 1, 1);
+    do {
+        offer_work(walk, block->rows.begin, block->columns.end);
+        size_t first = mine.begin + block->inner.begin / steps * places;
+        size_t step = block->inner.begin % steps;
+        r.group = range_from(mine, first + block->rows.begin, size_of(block->rows));
+        if (r.group.begin >= r.group.end) return;
+        r.forward ? advance_group(&r, step) : retreat_group(&r, steps - 1 - step);
+    } while (nnk_next_block(walk, &walk->block));
 }
 
 static void recurrent_packing_task(const void *context, size_t index, size_t tasks) {
@@ -196,15 +207,15 @@ static void run_recurrence(const struct nnk_recurrent *a, bool forward) {
     size_t units = a->units, width = gate_count(a->cell) * units;
     struct recurrence r = {.a = a, .forward = forward, .layout = recurrent_layout(a->cell, units)};
     double work = (double)a->batch * a->steps * width * (4 + units / MULTIPLY_ADDS_PER_FLOAT);
-    size_t tasks = smaller(task_count(work, a->threads), a->batch);
+    r.tasks = smaller(task_count(work, a->threads), a->batch);
     r.column_tasks = smaller(a->threads, width * units / TASK_WEIGHTS);
     if (r.column_tasks > 1 && a->batch < TASK_SAMPLES * r.column_tasks)
-        tasks = 1;
+        r.tasks = 1;
     else
         r.column_tasks = 1;
 
     size_t direct = a->cell == NNK_GRU_RESET_BEFORE ? 2 * units : width;
-    size_t rows = divide_up(a->batch, tasks), panel = prepacked_width(rows);
+    size_t rows = divide_up(a->batch, r.tasks), panel = prepacked_width(rows);
     size_t k = forward ? units : direct, n = forward ? direct : units;
     float *packed = line_aligned(a->scratch);
     r.samples = packed + r.layout.packed_floats;
@@ -216,7 +227,10 @@ static void run_recurrence(const struct nnk_recurrent *a, bool forward) {
         r.behind_reset.data = packed + k * round_up(n, LANES);
         nnk_parallel(recurrent_packing_task, &r, task_count((double)width * units, a->threads));
     }
-    nnk_parallel(recurrent_task, &r, tasks);
+    nnk_parallel_walks(&(struct walk_plan){
+        .context = &r, .tasks = r.tasks, .row_unit = TASK_SAMPLES + 1, .column_unit = 1,
+        .term_floats = work / a->batch / a->steps,
+        .first_part = recurrent_part, .walk = walk_recurrence});
 }
 
 static void recurrent_forward(const void *arguments) { run_recurrence(arguments, true); }

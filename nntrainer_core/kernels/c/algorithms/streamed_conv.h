@@ -108,7 +108,7 @@ static void sum_streamed_pixels(const void *context, size_t begin, size_t end) {
     for (size_t pixel = begin; pixel < end; pixel++) {
         for (size_t f = 0, at = pixel * a.filter_count; f < a.filter_count; f += LANES) {
             floats sum = bias ? load(bias + f) : splat(0);
-            for (size_t task = 0; task < d.layout.tasks; task++)
+            for (size_t task = 0; task < d.layout.cutting.tasks; task++)
                 sum += load(sums + task * direct_task_floats(&d.layout) + at + f);
             store(a.out + at + f, finished(&a, sum, at + f, f, LANES));
         }
@@ -117,12 +117,12 @@ static void sum_streamed_pixels(const void *context, size_t begin, size_t end) {
 
 static bool streamed_forward(const struct nnk_conv *a) {
     struct direct d = {a, nnk_streamed_layout(&a->shape, a->filter_count, a->threads)};
-    size_t pixels = output_pixels(&a->shape);
+    size_t pixels = output_pixels(&a->shape), tasks = d.layout.cutting.tasks;
     d.layout.filter_floats = pixels * a->filter_count;
-    if (!d.layout.tasks || pixels > STREAMED_PIXELS || d.layout.filter_floats > DIRECT_FLOATS ||
+    if (!tasks || pixels > STREAMED_PIXELS || d.layout.filter_floats > DIRECT_FLOATS ||
         a->filter_count % WIDE_PANEL)
         return false;
-    nnk_parallel(streamed_task, &d, d.layout.tasks);
-    nnk_parallel_for(sum_streamed_pixels, &d, pixels, d.layout.tasks * a->filter_count, a->threads);
+    nnk_parallel(streamed_task, &d, tasks);
+    nnk_parallel_for(sum_streamed_pixels, &d, pixels, tasks * a->filter_count, a->threads);
     return true;
 }

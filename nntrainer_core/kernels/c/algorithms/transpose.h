@@ -16,13 +16,13 @@ INLINE void transpose_piece(const float *from, size_t from_step, float *to, size
 
 enum { PIECE_SIDE = 16, PIECE_FLOATS = 1024 };
 
-struct pieces {
+struct transposition {
     const struct nnk_transpose *a;
     size_t rows, columns, down, across;
 };
 
 static void transpose_pieces(const void *context, size_t begin, size_t end) {
-    const struct pieces p = *(const struct pieces *)context;
+    const struct transposition p = *(const struct transposition *)context;
     const struct nnk_transpose a = *p.a;
     for (size_t piece = begin; piece < end; piece++) {
         size_t matrix = piece / p.across / p.down * a.rows * a.columns;
@@ -40,7 +40,7 @@ static void transpose(const void *arguments) {
         copy(&(struct nnk_copy){a->threads, bytes, a->x, a->out});
         return;
     }
-    struct pieces p = {.a = a, .rows = PIECE_SIDE, .columns = PIECE_SIDE};
+    struct transposition p = {.a = a, .rows = PIECE_SIDE, .columns = PIECE_SIDE};
     if (a->rows < PIECE_SIDE) p.columns = round_up(PIECE_FLOATS / a->rows, PIECE_SIDE);
     if (a->columns < PIECE_SIDE) p.rows = round_up(PIECE_FLOATS / a->columns, PIECE_SIDE);
     p.down = divide_up(a->rows, p.rows);

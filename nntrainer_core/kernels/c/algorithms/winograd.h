@@ -40,8 +40,8 @@ static void wish_for_taps(const struct nnk_winograd *a, const float *data, struc
                  size_of(channels), size_of(filters), n);
 }
 
-static void convolution_wishes(const void *operands, const struct piece *a, const struct piece *b,
-                               const struct piece *finished, struct wishes *wishes) {
+static void convolution_wishes(const void *operands, const struct part *a, const struct part *b,
+                               const struct part *finished, struct wishes *wishes) {
     const struct winograd *w = operands;
     bool reversed = w->a->dy;
     if (a) wish_for_tiles(w, &w->wide, w->wide.data, a->rows, a->inner, wishes);
@@ -54,8 +54,8 @@ static void convolution_wishes(const void *operands, const struct piece *a, cons
         wish_for_tiles(w, &w->narrow, w->a->residual, finished->rows, finished->columns, wishes);
 }
 
-static void gradient_wishes(const void *operands, const struct piece *a, const struct piece *b,
-                            const struct piece *finished, struct wishes *wishes) {
+static void gradient_wishes(const void *operands, const struct part *a, const struct part *b,
+                            const struct part *finished, struct wishes *wishes) {
     const struct winograd *w = operands;
     if (a) wish_for_tiles(w, &w->wide, w->wide.data, a->inner, a->rows, wishes);
     if (b) wish_for_tiles(w, &w->narrow, w->narrow.data, b->inner, b->columns, wishes);
@@ -76,7 +76,7 @@ static struct winograd forward_tiling(const struct nnk_winograd *a) {
 }
 
 static void convolve_tiles(const struct winograd *w,
-                           void (*make_b)(const void *, const struct piece *,
+                           void (*make_b)(const void *, const struct part *,
                                           const struct point_products *)) {
     struct winograd_product product = {
         .points = w->a->points,

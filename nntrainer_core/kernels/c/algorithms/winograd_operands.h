@@ -65,11 +65,11 @@ INLINE void tiles_to_points(const struct winograd *w, const struct tiled *t, siz
     }
 }
 
-static void spread_tiles(const void *operands, const struct piece *piece,
+static void spread_tiles(const void *operands, const struct part *part,
                          const struct point_products *p) {
     const struct winograd *w = operands;
-    struct range tiles = p->a_pitch ? piece->inner : piece->rows;
-    struct range channels = p->a_pitch ? piece->rows : piece->inner;
+    struct range tiles = p->a_pitch ? part->inner : part->rows;
+    struct range channels = p->a_pitch ? part->rows : part->inner;
     size_t pitch = p->a_pitch ? p->a_pitch : WINO_DEPTH;
     if (is_pair(w->a))
         tiles_to_points(w, &w->wide, 2, WINO_PAIR_SPAN, tiles, channels, p->a, pitch, p->a_step);
@@ -77,14 +77,14 @@ static void spread_tiles(const void *operands, const struct piece *piece,
         tiles_to_points(w, &w->wide, WINO_SPAN, WINO_SPAN, tiles, channels, p->a, pitch, p->a_step);
 }
 
-static void evaluate_tiles(const void *operands, const struct piece *piece,
+static void evaluate_tiles(const void *operands, const struct part *part,
                            const struct point_products *p) {
     const struct winograd *w = operands;
     if (is_pair(w->a))
-        tiles_to_points(w, &w->narrow, 2, WINO_PAIR_SPAN, piece->inner, piece->columns, p->b,
+        tiles_to_points(w, &w->narrow, 2, WINO_PAIR_SPAN, part->inner, part->columns, p->b,
                         WINO_PANEL, p->b_step);
     else
-        tiles_to_points(w, &w->narrow, WINO_SIDE, WINO_SPAN, piece->inner, piece->columns, p->b,
+        tiles_to_points(w, &w->narrow, WINO_SIDE, WINO_SPAN, part->inner, part->columns, p->b,
                         WINO_PANEL, p->b_step);
 }
 
@@ -103,22 +103,22 @@ OUTLINE void evaluate_taps(const struct nnk_winograd *a, const float *from, size
     }
 }
 
-static void evaluate_filters(const void *operands, const struct piece *piece,
+static void evaluate_filters(const void *operands, const struct part *part,
                              const struct point_products *p) {
     const struct nnk_winograd *a = ((const struct winograd *)operands)->a;
     size_t n = a->filter_count;
-    evaluate_taps(a, a->filters + piece->inner.begin * n + piece->columns.begin,
+    evaluate_taps(a, a->filters + part->inner.begin * n + part->columns.begin,
                   a->shape.channels * n, n, 0, p->depth, p);
 }
 
 /* Transposing comes first, when there is a quarter as much to move. */
-static void evaluate_reversed_filters(const void *operands, const struct piece *piece,
+static void evaluate_reversed_filters(const void *operands, const struct part *part,
                                       const struct point_products *p) {
     const struct nnk_winograd *a = ((const struct winograd *)operands)->a;
     enum { TAP_FLOATS = LINE_FLOATS * WINO_PANEL };
     _Alignas(LINE_BYTES) float taps[9 * TAP_FLOATS];
     size_t n = a->filter_count;
-    const float *from = a->filters + piece->columns.begin * n + piece->inner.begin;
+    const float *from = a->filters + part->columns.begin * n + part->inner.begin;
     for (size_t first = 0; first < p->depth; first += LINE_FLOATS) {
         size_t rows = smaller(LINE_FLOATS, p->depth - first);
         for (size_t tap = 0; tap < 9; tap++)
@@ -151,13 +151,13 @@ INLINE void finish_tile_vector(const struct nnk_winograd *a, size_t side, size_t
 }
 
 INLINE void finish_tiles_of(const struct winograd *w, size_t side, size_t span,
-                            const struct piece *piece, const struct point_products *p,
+                            const struct part *part, const struct point_products *p,
                             float *result) {
     const struct nnk_winograd *a = w->a;
-    size_t column = piece->columns.begin, width = p->width, step = p->sums_step;
+    size_t column = part->columns.begin, width = p->width, step = p->sums_step;
     float unwanted[WINO_PANEL];
     struct tile_cells cells = {0};
-    struct tile_place place = place_of_tile(w, piece->rows.begin);
+    struct tile_place place = place_of_tile(w, part->rows.begin);
     for (size_t i = 0; i < p->rows; i++, next_tile(w, &place)) {
         find_cells(&w->narrow, result + column, place, side, unwanted, cells.out);
         if (a->residual)
@@ -171,21 +171,21 @@ INLINE void finish_tiles_of(const struct winograd *w, size_t side, size_t span,
     }
 }
 
-static void finish_tiles(const void *operands, const struct piece *piece,
+static void finish_tiles(const void *operands, const struct part *part,
                          const struct point_products *p, float *result) {
     const struct winograd *w = operands;
     if (is_pair(w->a))
-        finish_tiles_of(w, 2, WINO_PAIR_SPAN, piece, p, result);
+        finish_tiles_of(w, 2, WINO_PAIR_SPAN, part, p, result);
     else
-        finish_tiles_of(w, WINO_SIDE, WINO_SPAN, piece, p, result);
+        finish_tiles_of(w, WINO_SIDE, WINO_SPAN, part, p, result);
 }
 
-static void finish_filters(const void *operands, const struct piece *piece,
+static void finish_filters(const void *operands, const struct part *part,
                            const struct point_products *p, float *result) {
     const struct nnk_winograd *a = ((const struct winograd *)operands)->a;
     size_t n = a->filter_count, tap_step = a->shape.channels * n, width = p->width;
     for (size_t i = 0; i < p->rows; i++) {
-        float *row = result + (piece->rows.begin + i) * n + piece->columns.begin;
+        float *row = result + (part->rows.begin + i) * n + part->columns.begin;
         for (size_t at = 0; at < width; at += LANES) {
             const float *sums = p->sums + i * WINO_PANEL + at;
             floats taps[9];

@@ -4,24 +4,20 @@
  * exist whole. A block of sums stays in scratch while k goes by, WINO_DEPTH at a time, and the
  * operands are transformed just before they are multiplied. Tasks share only their inputs. */
 
-struct piece {
-    struct range rows, columns, inner;
-};
-
-/* A piece of the product has one part in A, one in B and one in the result. */
+/* A part of the product has something of A, of B and of the result. */
 struct winograd_product {
     size_t points, m, n, k;
     bool gradient; /* Then A is transposed, and the result is 9 dense m x n matrices. */
     float *result;
     const void *operands;
     /* These fill p->a and p->b, and turn p->sums into the result. */
-    void (*make_a)(const void *operands, const struct piece *, const struct point_products *p);
-    void (*make_b)(const void *operands, const struct piece *, const struct point_products *p);
-    void (*finish)(const void *operands, const struct piece *, const struct point_products *p,
+    void (*make_a)(const void *operands, const struct part *, const struct point_products *p);
+    void (*make_b)(const void *operands, const struct part *, const struct point_products *p);
+    void (*finish)(const void *operands, const struct part *, const struct point_products *p,
                    float *result);
-    /* What those three would touch outside the scratch. A piece is NULL if there is none. */
-    void (*wish)(const void *operands, const struct piece *a, const struct piece *b,
-                 const struct piece *finished, struct wishes *);
+    /* What those three would touch outside the scratch. A part is NULL if there is none. */
+    void (*wish)(const void *operands, const struct part *a, const struct part *b,
+                 const struct part *finished, struct wishes *);
 };
 
 struct winograd_grid {
@@ -31,31 +27,12 @@ struct winograd_grid {
     float *scratch;
 };
 
-/* A task's piece, and the size of its blocks. */
+/* A task's first part, and the size of its blocks. Whoever is passed some of it keeps those. */
 struct winograd_blocks {
-    struct piece whole;
-    size_t height, width;
+    struct part whole;
+    size_t height, width, chunks;
     bool keep_b; /* All of B fits in scratch, so only the first block transforms it. */
 };
-
-INLINE size_t size_of(struct range r) { return r.end - r.begin; }
-
-INLINE struct range range_from(struct range whole, size_t begin, size_t most) {
-    return (struct range){begin, smaller(whole.end, begin + most)};
-}
-
-/* Moves to the next part of `whole`, or back to the first and returns false. */
-INLINE bool step_range(struct range *part, struct range whole, size_t most) {
-    bool more = part->end < whole.end;
-    *part = range_from(whole, more ? part->end : whole.begin, most);
-    return more;
-}
-
-static bool next_block(const struct winograd_blocks *b, struct piece *block) {
-    return step_range(&block->inner, b->whole.inner, WINO_DEPTH) ||
-           step_range(&block->rows, b->whole.rows, b->height) ||
-           step_range(&block->columns, b->whole.columns, b->width);
-}
 
 /* The size of the fewest equal parts of `whole` that are at most `limit`, a multiple of `unit`. */
 INLINE size_t block_extent(struct range whole, size_t limit, size_t unit) {
@@ -67,14 +44,24 @@ INLINE size_t winograd_row_unit(const struct winograd_product *w) {
     return w->gradient ? MAX_LANES : 2;
 }
 
-static struct winograd_blocks cut_blocks(const struct winograd_grid *grid, struct piece whole) {
+static struct part winograd_part(const void *context, size_t task) {
+    const struct winograd_grid *grid = context;
+    const struct winograd_product *w = grid->product;
+    return (struct part){
+        share(w->m, winograd_row_unit(w), task / grid->n_parts % grid->m_parts, grid->m_parts),
+        share(w->n, WINO_PANEL, task % grid->n_parts, grid->n_parts),
+        share(w->k, 1, task / grid->n_parts / grid->m_parts, grid->k_parts), task};
+}
+
+static struct winograd_blocks cut_blocks(const struct winograd_grid *grid, size_t owner) {
     enum { KEPT_ROWS = 4 * WINO_TILE_ROWS }; /* With B kept, a tall block saves nothing. */
+    const struct part whole = winograd_part(grid, owner);
     const struct winograd_layout *layout = &grid->layout;
     size_t chunks = divide_up(size_of(whole.inner), WINO_DEPTH);
     size_t panels = divide_up(size_of(whole.columns), WINO_PANEL);
     size_t kept_floats = (chunks * panels - 1) * point_step(WINO_DEPTH, WINO_PANEL) +
                          (chunks > 1 ? panels : 1) * point_step(KEPT_ROWS, WINO_PANEL);
-    struct winograd_blocks b = {.whole = whole, .width = panels * WINO_PANEL};
+    struct winograd_blocks b = {.whole = whole, .width = panels * WINO_PANEL, .chunks = chunks};
     b.keep_b = !grid->product->gradient && kept_floats <= layout->spare_floats;
     b.height = block_extent(whole.rows, b.keep_b ? smaller(KEPT_ROWS, layout->rows) : layout->rows,
                             winograd_row_unit(grid->product));
@@ -88,11 +75,11 @@ static struct winograd_blocks cut_blocks(const struct winograd_grid *grid, struc
 
 /* While `panel` of `block` is multiplied: its own result, the next panel of B, and its share of
  * the next block's A. */
-static void make_wishes(const struct winograd_product *w, const struct winograd_blocks *b,
-                        const struct piece *block, const struct piece *panel,
-                        struct wishes *wishes) {
-    struct piece next_a = *block, next_b = *panel;
-    bool any_a = next_block(b, &next_a), any_b = true;
+static void make_wishes(const struct winograd_product *w, const struct walk *walk,
+                        const struct part *panel, bool makes_b, struct wishes *wishes) {
+    const struct part *block = &walk->block;
+    struct part next_a = *block, next_b = *panel;
+    bool any_a = nnk_next_block(walk, &next_a), any_b = true;
     if (!step_range(&next_b.columns, block->columns, WINO_PANEL)) {
         next_b = next_a, any_b = any_a;
         next_b.columns = range_from(next_a.columns, next_a.columns.begin, WINO_PANEL);
@@ -103,46 +90,30 @@ static void make_wishes(const struct winograd_product *w, const struct winograd_
                               divide_up(size_of(block->columns), WINO_PANEL));
     *tiles = range_from(*tiles, tiles->begin + part.begin, size_of(part));
     wishes->count = 0;
-    w->wish(w->operands, any_a ? &next_a : NULL, any_b && !b->keep_b ? &next_b : NULL,
-            block->inner.end == b->whole.inner.end ? panel : NULL, wishes);
+    w->wish(w->operands, any_a ? &next_a : NULL, any_b && makes_b ? &next_b : NULL,
+            block->inner.end == walk->whole.inner.end ? panel : NULL, wishes);
 }
 
-static void run_blocks(const struct winograd_product *w, const struct winograd_blocks *b,
-                       float *scratch, float *result) {
-    const struct piece whole = b->whole;
-    size_t chunks = divide_up(size_of(whole.inner), WINO_DEPTH), panels = b->width / WINO_PANEL;
+/* The operands of a panel, in a seat's scratch. A panel has the same place in every seat. */
+static struct point_products place_panel(const struct winograd_grid *grid,
+                                         const struct winograd_blocks *b, size_t seat,
+                                         size_t column, size_t first_term) {
+    const struct winograd_product *w = grid->product;
+    size_t panels = b->width / WINO_PANEL;
+    size_t panel = (column - b->whole.columns.begin) / WINO_PANEL % panels;
+    size_t chunk = (first_term - b->whole.inner.begin) / WINO_DEPTH;
     struct point_products p = {.points = w->points,
-                               .a = scratch,
+                               .a = grid->scratch + seat * grid->layout.task_floats,
                                .a_pitch = w->gradient ? b->height : 0,
                                .a_step = point_step(b->height, WINO_DEPTH),
                                .b_step = point_step(WINO_DEPTH, WINO_PANEL),
-                               .sums_step = point_step(b->height, WINO_PANEL)};
+                               .sums_step = point_step(b->height, WINO_PANEL),
+                               .accumulate = chunk > 0};
     float *all_b = p.a + p.points * p.a_step;
-    float *all_sums = all_b + p.points * p.b_step * (b->keep_b ? chunks * panels : 1);
-    struct wishes wishes;
-    wishes.at[0] = scratch;
-
-    struct piece block = {range_from(whole.rows, whole.rows.begin, b->height),
-                          range_from(whole.columns, whole.columns.begin, b->width),
-                          range_from(whole.inner, whole.inner.begin, WINO_DEPTH)};
-    do {
-        size_t chunk = (block.inner.begin - whole.inner.begin) / WINO_DEPTH;
-        p.rows = size_of(block.rows), p.depth = size_of(block.inner), p.accumulate = chunk > 0;
-        w->make_a(w->operands, &block, &p);
-        struct piece panel = block;
-        for (size_t i = 0; i * WINO_PANEL < size_of(block.columns); i++) {
-            panel.columns =
-                range_from(block.columns, block.columns.begin + i * WINO_PANEL, WINO_PANEL);
-            p.width = size_of(panel.columns);
-            p.b = all_b + (b->keep_b ? chunk * panels + i : 0) * p.points * p.b_step;
-            p.sums = all_sums + (chunks > 1 ? i : 0) * p.points * p.sums_step;
-            if (!b->keep_b || block.rows.begin == whole.rows.begin)
-                w->make_b(w->operands, &panel, &p);
-            make_wishes(w, b, &block, &panel, &wishes);
-            multiply_points(&p, &wishes);
-            if (chunk + 1 == chunks) w->finish(w->operands, &panel, &p, result);
-        }
-    } while (next_block(b, &block));
+    float *all_sums = all_b + p.points * p.b_step * (b->keep_b ? b->chunks * panels : 1);
+    p.b = all_b + (b->keep_b ? chunk * panels + panel : 0) * p.points * p.b_step;
+    p.sums = all_sums + (b->chunks > 1 ? panel : 0) * p.points * p.sums_step;
+    return p;
 }
 
 static float *winograd_partial(const struct winograd_grid *grid, size_t k_part) {
@@ -151,17 +122,45 @@ static float *winograd_partial(const struct winograd_grid *grid, size_t k_part) 
            (k_part - 1) * layout->partial_floats;
 }
 
-static void winograd_task(const void *context, size_t index, size_t tasks) {
-    (void)tasks;
+static void walk_winograd(const void *context, struct walk *walk) {
     const struct winograd_grid *grid = context;
     const struct winograd_product *w = grid->product;
-    size_t k_part = index / grid->n_parts / grid->m_parts;
-    struct winograd_blocks blocks = cut_blocks(grid, (struct piece){
-        share(w->m, winograd_row_unit(w), index / grid->n_parts % grid->m_parts, grid->m_parts),
-        share(w->n, WINO_PANEL, index % grid->n_parts, grid->n_parts),
-        share(w->k, 1, k_part, grid->k_parts)});
-    run_blocks(w, &blocks, grid->scratch + index * grid->layout.task_floats,
-               k_part ? winograd_partial(grid, k_part) : w->result);
+    const struct winograd_blocks b = cut_blocks(grid, walk->whole.owner);
+    size_t k_part = walk->whole.owner / grid->n_parts / grid->m_parts;
+    float *result = k_part ? winograd_partial(grid, k_part) : w->result;
+    struct wishes wishes;
+    wishes.at[0] = grid->scratch + walk->seat * grid->layout.task_floats;
+
+    const struct part *block = &walk->block;
+    begin_walk(walk, b.height, b.width, WINO_DEPTH);
+    do {
+        for (size_t column = block->columns.begin; column < block->columns.end;
+             column += WINO_PANEL) {
+            offer_work(walk, block->rows.end, column);
+            struct part panel = *block;
+            panel.columns = range_from(block->columns, column, WINO_PANEL);
+            struct point_products p = place_panel(grid, &b, walk->seat, column, block->inner.begin);
+            p.rows = size_of(panel.rows), p.depth = size_of(panel.inner);
+            p.width = size_of(panel.columns);
+            if (column == block->columns.begin) w->make_a(w->operands, block, &p);
+            if (!b.keep_b || block->rows.begin == walk->whole.rows.begin)
+                w->make_b(w->operands, &panel, &p);
+            make_wishes(w, walk, &panel, !b.keep_b, &wishes);
+            multiply_points(&p, &wishes);
+            if (block->inner.end == b.whole.inner.end) w->finish(w->operands, &panel, &p, result);
+        }
+    } while (nnk_next_block(walk, &walk->block));
+}
+
+static void hand_sums_over(const void *context, const struct part *part, size_t from, size_t to) {
+    const struct winograd_grid *grid = context;
+    const struct winograd_blocks b = cut_blocks(grid, part->owner);
+    for (size_t column = part->columns.begin; column < part->columns.end; column += WINO_PANEL) {
+        struct point_products p = place_panel(grid, &b, from, column, part->inner.begin);
+        if (!p.accumulate) return;
+        memcpy(place_panel(grid, &b, to, column, part->inner.begin).sums, p.sums,
+               p.points * p.sums_step * sizeof(float));
+    }
 }
 
 /* Picks the cut whose largest task is shortest. No task is left without work. */
@@ -187,7 +186,11 @@ static void run_winograd(const struct winograd_product *w, const struct nnk_wino
         .layout = winograd_layout(w->points, w->m, w->n, w->k, a->threads, w->gradient, a->lean),
         .scratch = line_aligned(a->scratch)};
     cut_winograd_tasks(&grid);
-    nnk_parallel(winograd_task, &grid, grid.m_parts * grid.n_parts * grid.k_parts);
+    nnk_parallel_walks(&(struct walk_plan){
+        .context = &grid, .tasks = grid.m_parts * grid.n_parts * grid.k_parts,
+        .row_unit = winograd_row_unit(w), .column_unit = WINO_PANEL,
+        .term_floats = (double)w->points / MULTIPLY_ADDS_PER_FLOAT, .downward = true,
+        .first_part = winograd_part, .walk = walk_winograd, .hand_over = hand_sums_over});
     for (size_t part = 1; part < grid.k_parts; part++) {
         struct nnk_elementwise sum = {.x = winograd_partial(&grid, part), .y = w->result,
                                       .out = w->result, .alpha = 1, .beta = 1};
