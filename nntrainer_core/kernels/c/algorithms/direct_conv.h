@@ -134,6 +134,13 @@ static size_t filter_rows(const struct nnk_geometry *g) {
     return g->y.size * g->x.size * g->channels;
 }
 
+/* What probably comes after the scene that begins at pixel `first`, in out or dy. */
+static struct upcoming next_pixels(const struct staging *s, const float *array, size_t first) {
+    size_t next = first + s->pixel_count, n = s->a->filter_count;
+    size_t count = smaller(s->pixel_count, output_pixels(&s->a->shape) - next);
+    return (struct upcoming){array + next * n, count * n};
+}
+
 static void convolve_pieces(const struct nnk_conv *a, const float *filters, float *stage,
                             struct pieces *mine) {
     size_t n = a->filter_count;
@@ -142,13 +149,11 @@ static void convolve_pieces(const struct nnk_conv *a, const float *filters, floa
     while (nnk_next_piece(mine)) {
         for (struct range left = mine->items; size_of(left); left.begin += s.pixel_count) {
             stage_scene(&s, left);
-            size_t next = left.begin + s.pixel_count;
-            struct upcoming out = {a->out + next * n, smaller(s.pixel_count, left.end - next) * n};
             multiply_tabled(&(struct tabled){
                 .a = s.x, .rows = s.pixels, .steps = s.taps,
                 .row_count = s.pixel_count, .depth = s.tap_count, .width = n,
                 .b = filters, .result = a->out + left.begin * n, .forward = a,
-                .ahead = {s.next, out}});
+                .ahead = {s.next, next_pixels(&s, a->out, left.begin)}});
         }
     }
 }
@@ -182,12 +187,10 @@ static void direct_gradient_task(const void *context, struct pieces *mine) {
         for (struct range left = mine->items; size_of(left); left.begin += s.pixel_count) {
             stage_scene(&s, left);
             pack_direct(a->dy + left.begin * n, s.pixel_count, n, dy, bias_sums);
-            size_t next = left.begin + s.pixel_count;
-            struct upcoming more = {a->dy + next * n, smaller(s.pixel_count, left.end - next) * n};
             multiply_tabled(&(struct tabled){
                 .a = s.x, .rows = s.taps, .steps = s.pixels, .places = places,
                 .row_count = s.tap_count, .depth = s.pixel_count, .width = n,
-                .b = dy, .result = sums, .ahead = {s.next, more}});
+                .b = dy, .result = sums, .ahead = {s.next, next_pixels(&s, a->dy, left.begin)}});
         }
     }
 }

@@ -244,6 +244,7 @@ static void gemm_followed(const struct nnk_gemm *given, struct follower follower
         .m = g->m, .n = g->n, .k = g->k,
         .row_unit = TILE_ROWS,
         .dense_result = true,
+        .updates = follower.arrays[0],
         .accumulate = g->accumulate,
         .bias = g->bias,
         .result = g->out,

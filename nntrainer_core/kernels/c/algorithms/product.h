@@ -11,6 +11,7 @@ struct product {
     size_t width;      /* Its columns, or 0 for as many as can be packed. */
     size_t row_unit;   /* Tasks share out rows in multiples of this. */
     bool dense_result; /* The result is one m x n matrix, and `sweep` is given a strip. */
+    bool updates;      /* `sweep` goes through several more arrays of that shape. */
     bool accumulate;
     const float *bias;
     float *result;
@@ -104,13 +105,14 @@ static void choose_cut(struct grid *grid) {
         return;
     }
     size_t row_units = divide_up(p->m, p->row_unit), panels = divide_up(p->n, PANEL_WIDTH);
-    bool small_b = !p->pack && p->k < p->m; /* Then whole rows of the result stream best. */
+    /* Where the result is most of the traffic, whole rows of it stream best. */
+    bool streams = (!p->pack || p->updates) && p->k < p->m;
     double least = INFINITY;
     for (size_t n_parts = 1; n_parts <= smaller(tasks, panels); n_parts++) {
         size_t m_parts = smaller(tasks / n_parts, row_units);
         double rows = (double)divide_up(row_units, m_parts) * p->row_unit;
         double columns = (double)divide_up(panels, n_parts) * PANEL_WIDTH;
-        double cost = (rows + (small_b ? 0 : EDGE)) * (columns + EDGE);
+        double cost = (rows + (streams ? 0 : EDGE)) * (columns + EDGE);
         if (cost < least) {
             least = cost;
             grid->m_parts = m_parts;
