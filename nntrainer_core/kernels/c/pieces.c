@@ -46,17 +46,17 @@ bool nnk_next_piece(struct pieces *mine) {
 
 static void take_pieces(const void *context, size_t index, size_t tasks) {
     (void)tasks;
-    struct piece_list *list = *(struct piece_list *const *)context;
+    struct piece_list *list = (struct piece_list *)context;
     list->task(list->context, &(struct pieces){.task = index, .list = list});
 }
 
 void nnk_parallel_pieces(nnk_piece_task task, const void *context, size_t count, size_t unit,
                          struct cutting cutting) {
-    struct piece_list list, *shared = &list; /* An initializer would clear all of `begun`. */
+    struct piece_list list; /* An initializer would clear all of `begun`. */
     list.task = task, list.context = context;
     list.count = count, list.unit = unit, list.cutting = cutting;
     for (size_t i = 0; i < cutting.tasks; i++) atomic_init(&list.begun[i].value, 0);
-    nnk_parallel(take_pieces, &shared, cutting.tasks);
+    nnk_parallel(take_pieces, &list, cutting.tasks);
 }
 
 struct loop {

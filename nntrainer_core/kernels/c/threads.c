@@ -30,19 +30,19 @@ struct event {
 
 static atomic_bool taken; /* Whoever sets this owns `job` and `workers` until clearing it. */
 static size_t workers;
-static struct {
-    nnk_task task;
+static struct { /* One cache line, since each that a worker fetches may take 0.25 microseconds. */
+    _Alignas(LINE_BYTES) nnk_task task;
     const void *context;
     size_t tasks;
+    atomic_size_t unclaimed, unfinished;
 } job;
-static atomic_size_t unclaimed, unfinished;
 static atomic_size_t callers __attribute__((aligned(LINE_BYTES))); /* that are running kernels */
 
 void nnk_work_begins(void) { callers++; }
 void nnk_work_ends(void) { callers--; }
 
-static bool has_work(void) { return unclaimed > 0; }
-static bool is_finished_or_has_work(void) { return unfinished == 0 || has_work(); }
+static bool has_work(void) { return job.unclaimed > 0; }
+static bool is_finished_or_has_work(void) { return job.unfinished == 0 || has_work(); }
 
 static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct event work = {has_work, PTHREAD_COND_INITIALIZER, 0};
@@ -94,10 +94,10 @@ static void announce(struct event *event, size_t wanted) {
 
 /* `job` is read only between a claim and its finish, when its owner must still be waiting. */
 static void run_unclaimed_tasks(void) {
-    for (size_t left = unclaimed; left > 0; left = unclaimed) {
-        if (!atomic_compare_exchange_weak(&unclaimed, &left, left - 1)) continue;
+    for (size_t left = job.unclaimed; left > 0; left = job.unclaimed) {
+        if (!atomic_compare_exchange_weak(&job.unclaimed, &left, left - 1)) continue;
         job.task(job.context, job.tasks - left, job.tasks);
-        if (--unfinished == 0) announce(&finish, 1);
+        if (--job.unfinished == 0) announce(&finish, 1);
     }
 }
 
@@ -113,7 +113,7 @@ static void *worker(void *unused) {
 /* A forked child has none of the parent's threads, and perhaps a lock that one of them held. */
 static void forget_workers(void) {
     workers = callers = 0;
-    unclaimed = unfinished = work.sleepers = finish.sleepers = 0;
+    job.unclaimed = job.unfinished = work.sleepers = finish.sleepers = 0;
     pthread_mutex_init(&sleep_lock, NULL);
     pthread_cond_init(&work.wake, NULL);
     pthread_cond_init(&finish.wake, NULL);
@@ -147,14 +147,14 @@ bool nnk_try_parallel(nnk_task task, const void *context, size_t tasks) {
     job.task = task;
     job.context = context;
     job.tasks = tasks;
-    unfinished = tasks - 1;
-    unclaimed = tasks - 1;
+    job.unfinished = tasks - 1;
+    job.unclaimed = tasks - 1;
     announce(&work, tasks - 1);
     task(context, 0, tasks); /* Always ours, so that its data stays in this core's cache. */
     do {
         run_unclaimed_tasks();
         wait_for(&finish);
-    } while (unfinished);
+    } while (job.unfinished);
     taken = false;
     return true;
 }
@@ -165,8 +165,8 @@ void nnk_parallel(nnk_task task, const void *context, size_t tasks) {
 }
 
 void nnk_add_task(void) {
-    unfinished++;
-    unclaimed++;
+    job.unfinished++;
+    job.unclaimed++;
     announce(&work, 1);
     announce(&finish, 1);
 }

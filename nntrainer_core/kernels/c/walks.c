@@ -25,8 +25,8 @@ size_t nnk_rehearse_walks(size_t stride) {
 }
 
 /* There must be a seat in that state that nobody else is owed. */
-static size_t take_seat(struct crew *crew, int state) {
-    for (size_t i = 0;; i = (i + 1) % crew->plan.tasks) {
+static size_t take_seat(struct crew *crew, int state, size_t likeliest) {
+    for (size_t i = likeliest;; i = (i + 1) % crew->plan.tasks) {
         int expected = state;
         if (crew->seats[i].state == state &&
             atomic_compare_exchange_strong(&crew->seats[i].state, &expected, TAKEN))
@@ -35,9 +35,8 @@ static size_t take_seat(struct crew *crew, int state) {
 }
 
 static void run_seat(const void *context, size_t index, size_t tasks) {
-    (void)tasks;
-    struct crew *crew = *(struct crew *const *)context;
-    size_t seat = index ? take_seat(crew, WAITING) : 0;
+    struct crew *crew = (struct crew *)context;
+    size_t seat = index ? take_seat(crew, WAITING, index % tasks) : 0;
     crew->plan.walk(crew->plan.context, &(struct walk){.whole = crew->seats[seat].part,
                                                        .seat = seat, .crew = crew,
                                                        .idle_seats = &crew->idle_seats});
@@ -46,18 +45,19 @@ static void run_seat(const void *context, size_t index, size_t tasks) {
 }
 
 void nnk_parallel_walks(const struct walk_plan *plan) {
-    struct crew crew, *shared = &crew; /* An initializer would clear all the seats. */
+    struct crew crew; /* An initializer would clear all the seats. */
     crew.plan = *plan;
     crew.stride = rehearsal_stride, crew.chances = 0, crew.waiting = plan->tasks;
     atomic_init(&crew.idle_seats, 0);
     for (size_t i = 0; i < plan->tasks; i++) {
-        crew.seats[i].part = plan->first_part(plan->context, crew.stride % 2 ? plan->tasks - 1 - i : i);
+        size_t task = crew.stride % 2 ? plan->tasks - 1 - i : i;
+        crew.seats[i].part = plan->first_part(plan->context, task);
         atomic_init(&crew.seats[i].state, i ? WAITING : TAKEN);
     }
     crew.pooled = !crew.stride;
-    if (crew.pooled && nnk_try_parallel(run_seat, &shared, plan->tasks)) return;
+    if (crew.pooled && nnk_try_parallel(run_seat, &crew, plan->tasks)) return;
     crew.pooled = false;
-    for (size_t i = 0; i < crew.waiting; i++) run_seat(&shared, i, plan->tasks);
+    for (size_t i = 0; i < crew.waiting; i++) run_seat(&crew, i, plan->tasks);
 }
 
 bool nnk_next_block(const struct walk *w, struct part *block) {
@@ -135,7 +135,7 @@ void nnk_pass_on(struct walk *w, size_t row, size_t column) {
     struct range *whole = axis(&w->whole, cut.of_rows), *block = axis(&w->block, cut.of_rows);
     whole->end = cut.at;
     block->end = smaller(block->end, cut.at);
-    size_t seat = take_seat(crew, IDLE);
+    size_t seat = take_seat(crew, IDLE, 0);
     if (crew->plan.hand_over) crew->plan.hand_over(crew->plan.context, &cut.given, w->seat, seat);
     crew->seats[seat].part = cut.given;
     crew->seats[seat].state = WAITING;
