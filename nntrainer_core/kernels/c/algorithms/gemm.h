@@ -65,6 +65,11 @@ static void copy_to_strip(const struct nnk_matrix *a, size_t rows, size_t depth,
     }
 }
 
+/* A few lines that meet only two vectors of B are not worth that copy, if they are in several sets. */
+INLINE bool strip_pays(const struct dense_tile *t) {
+    return t->depth > 64 || t->width > 2 * LANES || t->a.column_step > 512;
+}
+
 /* Whether a tile meets enough of B to repay a copy of its rows of A. The strip then has room. */
 INLINE bool copy_pays(const struct dense_tile *t) {
     enum { LEAST_DEPTH = 48, LEAST_WIDTH = 64 };
@@ -151,13 +156,13 @@ static void sweep_packed(const void *operands, const struct block *block, struct
         struct dense_tile t = tile_at(&job->g, block, row, smaller(TILE_ROWS, rows.end - row));
         void (*multiply)(const struct dense_tile *, struct lookahead *) = multiply_packed;
         t.b = block->packed;
-        if (t.a.column_step != 1) {
+        if (t.a.column_step != 1 && strip_pays(&t)) {
             size_t within = (row - rows.begin) % STRIP_WIDTH;
             if (within == 0)
                 copy_to_strip(&t.a, smaller(STRIP_WIDTH, rows.end - row), t.depth, strip);
             t.a = (struct nnk_matrix){strip + within, 1, STRIP_WIDTH};
             if (t.rows == TILE_ROWS) multiply = multiply_from_strip;
-        } else if (t.rows == TILE_ROWS && copy_pays(&t)) {
+        } else if (t.a.column_step == 1 && t.rows == TILE_ROWS && copy_pays(&t)) {
             copy_rows(&t.a, t.depth, strip);
             t.a = (struct nnk_matrix){strip, COPIED_PITCH, 1};
             multiply = multiply_copied_rows;
