@@ -220,9 +220,10 @@ static void choose_sweep(const struct nnk_gemm *g, struct product *p) {
     } else {
         p->sweep = sweep_packed;
         p->pack = gemm_pack;
-        /* A shallow block is a wide one: B comes in longer runs, and A is copied less often. */
+        /* A shallow block is a wide one: B comes in longer runs, and A is copied less often. But
+         * it goes over the result more often, and threads pass a small one's edges to and fro. */
         bool wide = g->n > BLOCK_FLOATS / STRIP_DEPTH &&
-                    (g->a.column_step != 1 || (g->m <= 128 && g->b.column_step == 1));
+                    (g->a.column_step != 1 ? g->m > 256 : g->m <= 128 && g->b.column_step == 1);
         p->depth = even_part(g->k, wide ? STRIP_DEPTH / 2 : STRIP_DEPTH, 1);
     }
 }
