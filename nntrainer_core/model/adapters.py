@@ -15,7 +15,7 @@ from nntrainer_core.graph import Description
 from nntrainer_core.manager.indirect import narrowed
 from nntrainer_core.manager.pieces import array_pieces, copy_in_pieces
 from nntrainer_core.model import files
-from nntrainer_core.model.learning import LEARNT_KEYS
+from nntrainer_core.model.learning import LEARNT_KEYS, given_keys
 from nntrainer_core.model.pretrained import Backbone, read_pretrained, runner_name
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.storage import Format, Progress, Snapshot, format_for
@@ -128,8 +128,7 @@ def load(
             finder.copy_from({name: brought[name] or readers[name] for name in drawn}, runtime)
         check_base(runtime, path, wanted, f"those of {base}")
         files.load_weights(runtime, path, progress=False, base_is_checked=True)
-        given = {*keywords, *(key.lower().removeprefix("model.") for key in overrides)}
-        runtime.learnt = LEARNT_KEYS.keys() - given
+        runtime.learnt = LEARNT_KEYS.keys() - given_keys(overrides, keywords)
     return runtime
 
 

@@ -15,7 +15,7 @@ from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.compiling import rewritten_graph
-from nntrainer_core.model.learning import forget_skipped, known_to_model, take_over
+from nntrainer_core.model.learning import forget_skipped, given_keys, known_to_model, take_over
 from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
 from nntrainer_core.model.pretrained import runner_name
 from nntrainer_core.model.runtime import Runtime
@@ -51,8 +51,7 @@ def load(
     if reader.holds_weights:
         with runtime.entered():
             report = load_weights(runtime, path, progress=not skip, skip=skip, partial=None)
-            given = {*keywords, *(key.lower().removeprefix("model.") for key in overrides)}
-            forget_skipped(runtime, report.loaded, given)
+            forget_skipped(runtime, report.loaded, given_keys(overrides, keywords))
             runtime.changed |= {weight.name for weight in runtime.plan.weights} - {*report.loaded}
     elif skip:
         raise Error("it holds no weights, so there are none to skip", place=Place(file=str(path)))

@@ -10,7 +10,7 @@ from nntrainer_core.context import Connection, place_of
 from nntrainer_core.errors import Place
 from nntrainer_core.graph import Settings
 from nntrainer_core.model.describing import describe
-from nntrainer_core.model.learning import forget_skipped
+from nntrainer_core.model.learning import forget_skipped, given_keys
 from nntrainer_core.model.matching import Listing, match
 from nntrainer_core.model.pretrained import Backbone, read_pretrained
 from nntrainer_core.model.runtime import Runtime
@@ -50,7 +50,7 @@ def load_pretrained(
     loaded = match(listing, listing, skip).loaded
     weights = {name: network.weights[name] for name in loaded}
     runtime = Runtime(replace(description, first_weights=weights), app)
-    given = {*keywords, *(key.lower().removeprefix("model.") for key in overrides)}
+    given = given_keys(overrides, keywords)
     runtime.learnt = {"class_names"} - given  # they go with the head, if other weights replace it
     if skip:
         own_case = [

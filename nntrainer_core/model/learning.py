@@ -1,7 +1,7 @@
 """What a model learns about its data: taken from the training set once, and used ever after."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -81,6 +81,11 @@ def take_over(runtime: Runtime, sections: Sequence[Section], loaded: Collection[
     if any(getattr(settings, key) != getattr(old, key) for key in keys):
         _keep(runtime, settings)
     runtime.learnt.update(keys)
+
+
+def given_keys(overrides: Iterable[str], keywords: Iterable[str]) -> set[str]:
+    """The keys of [Model] that the user set in loading, and that so do not count as learnt."""
+    return {key.strip().lower().removeprefix("model.") for key in (*keywords, *overrides)}
 
 
 def forget_skipped(runtime: Runtime, loaded: Collection[str], given: Collection[str]) -> None:
