@@ -16,7 +16,7 @@ from nntrainer_core.manager.indirect import narrowed
 from nntrainer_core.manager.pieces import array_pieces, copy_in_pieces
 from nntrainer_core.model import files
 from nntrainer_core.model.learning import LEARNT_KEYS, given_keys
-from nntrainer_core.model.pretrained import Backbone, read_pretrained, runner_name
+from nntrainer_core.model.pretrained import read_pretrained, split_runner_keys
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.storage import Format, Progress, Snapshot, format_for
 from nntrainer_core.model.weights import Weights
@@ -100,16 +100,15 @@ def load(
     path: Path,
     app: AppContext,
     overrides: Mapping[str, Any],
-    keywords: dict[str, Any],
+    keywords: Mapping[str, Any],
 ) -> Runtime:
     """The model that the adapter describes, with its other weights from `base`."""
     with files.reading(path, app, "read_base") as reader:
         if (wanted := reader.read_base(path)) is None:
             raise Error("it is not an adapter, since it names no base. Load it as the model.")
         held = reader.list_weights(path) or {}
-    runner = None if files.is_description(base, app) else runner_name(base, app)
-    own = app.find(Backbone, runner).declared_properties().keys() & keywords if runner else set()
-    runner_keys = {key: keywords.pop(key) for key in own}
+    if runner := files.runner_for(base, app):
+        runner_keys, overrides, keywords = split_runner_keys(runner, app, overrides, keywords)
     runtime = Runtime(files.description_in(path, app, overrides, keywords)[0], app)
     with runtime.entered():
         needed = {w.name: w.shape for w in runtime.plan.weights if w.name not in held}

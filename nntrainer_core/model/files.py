@@ -36,10 +36,10 @@ def load(
     keywords: Mapping[str, Any],
     skip: Sequence[str] = (),
 ) -> Runtime:
-    if (runner := runner_name(path, app)) and not is_description(path, app):
+    if runner := runner_for(path, app):
         from nntrainer_core.model.importing import load_pretrained
 
-        return load_pretrained(path, runner, app, overrides, dict(keywords), skip)
+        return load_pretrained(path, runner, app, overrides, keywords, skip)
     with reading(path, app, "read_base") as reader:
         if reader.read_base(path):
             raise Error(
@@ -70,10 +70,13 @@ def description_in(
     return from_sections(overridden(sections, reader.overrides), app, keywords), reader
 
 
-def is_description(path: Path, app: AppContext) -> bool:
+def runner_for(path: Path, app: AppContext) -> str | None:
+    """The runner that reads the file as a model. A format that describes models comes first."""
+    runner = runner_name(path, app)
     with suppress(Error):
-        return _describes(format_for(path, app))
-    return False
+        if runner and _describes(format_for(path, app)):
+            return None
+    return runner
 
 
 def load_weights(

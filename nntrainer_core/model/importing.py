@@ -12,7 +12,7 @@ from nntrainer_core.graph import Settings
 from nntrainer_core.model.describing import describe
 from nntrainer_core.model.learning import forget_skipped, given_keys
 from nntrainer_core.model.matching import Listing, match
-from nntrainer_core.model.pretrained import Backbone, read_pretrained
+from nntrainer_core.model.pretrained import Backbone, read_pretrained, split_runner_keys
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import from_sections, overridden, to_sections
 from nntrainer_core.model.splicing import needed_part
@@ -23,15 +23,11 @@ def load_pretrained(
     runner: str,
     app: AppContext,
     overrides: Mapping[str, Any],
-    keywords: dict[str, Any],
+    keywords: Mapping[str, Any],
     skip: Sequence[str],
 ) -> Runtime:
-    # The command line reaches a runner's keys as `--set backbone.KEY=VALUE`.
-    prefixed = {key for key in overrides if key.strip().lower().rpartition(".")[0] == "backbone"}
-    keywords |= {key.strip().lower().rpartition(".")[2]: overrides[key] for key in prefixed}
-    overrides = {key: value for key, value in overrides.items() if key not in prefixed}
-    own = app.find(Backbone, runner).declared_properties().keys() & keywords
-    keys = {"head": True, "trainable": True} | {key: keywords.pop(key) for key in own}
+    own, overrides, keywords = split_runner_keys(runner, app, overrides, keywords)
+    keys = {"head": True, "trainable": True} | own
     network = needed_part(read_pretrained(path, app, keys))
     settings = Settings(**network.settings)
     if len(network.outputs) > 1:

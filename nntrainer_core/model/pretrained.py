@@ -95,6 +95,24 @@ def runner_name(source: Path, app: AppContext) -> str | None:
     return _BY_NAME if is_name and not os.path.exists(source.parent) else None
 
 
+def split_runner_keys(
+    runner: str, app: AppContext, overrides: Mapping[str, Any], keywords: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The runner's own keys, and the overrides and the keywords that are left for the model.
+
+    The command line has no keywords, and reaches those keys as `--set backbone.KEY=VALUE`.
+    """
+    left, keywords = {}, dict(keywords)
+    for target, value in overrides.items():
+        section, _, key = target.strip().lower().rpartition(".")
+        if section == "backbone":
+            keywords[key] = value
+        else:
+            left[target] = value
+    own = app.find(Backbone, runner).declared_properties().keys() & keywords
+    return {key: keywords.pop(key) for key in own}, left, keywords
+
+
 def read_pretrained(source: Path, app: AppContext, keys: Mapping[str, Any]) -> Pretrained:
     """`keys` are the runner's properties."""
     if (name := runner_name(source, app)) is None:

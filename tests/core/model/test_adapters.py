@@ -1,5 +1,7 @@
 """LoRA by pattern, merging, and adapter files."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -148,6 +150,26 @@ def test_a_pretrained_file_is_a_base_for_the_model_that_had_it_as_a_backbone(tmp
     assert model.weights["backbone/hidden/loraB"].any()
     model.save_adapter("me.safetensors")
     assert same_weights(nn.Model.load("net.toy", adapter="me.safetensors", app_context=app), model)
+
+
+def test_a_runners_keys_reach_the_base_as_overrides_too(tmp_path):
+    class Choosy(Toy):
+        version: int = 1
+
+        def read(self, source):
+            network = super().read(source)
+            scaled = {"hidden/weight": lambda: network.weights["hidden/weight"]() * self.version}
+            return replace(network, weights=network.weights | scaled)
+
+    (tmp_path / "net.choosy").touch()
+    (app := nn.AppContext(tmp_path)).register(Choosy)
+    load = partial(nn.Model.load, "net.choosy", app_context=app)
+    model = load(overrides={"backbone.version": "2"}, train_only="top")
+    model.save_adapter("me.safetensors")
+    for keys in ({"version": 2}, {"overrides": {"backbone.version": "2"}}):
+        assert same_weights(load(adapter="me.safetensors", **keys), model)
+    with pytest.raises(nn.Error, match="for another base"):
+        load(adapter="me.safetensors")
 
 
 def test_load_weights_swaps_adapters_and_one_for_another_base_changes_nothing():
