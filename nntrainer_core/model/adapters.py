@@ -42,7 +42,7 @@ def save(runtime: Runtime, path: Path) -> None:
             raise Error(
                 f"a {path.suffix} file cannot hold an adapter. Save to a .safetensors file."
             )
-        held = runtime.apart_from_base | files.added_by_keys(runtime)
+        held = runtime.provenance.apart_from_base(runtime.plan) | files.added_by_keys(runtime)
         if len(held) in (0, len(runtime.plan.weights)):
             why = "none is frozen" if held else "none trains"
             if len(runtime.plan.trainable) < len(held):

@@ -52,7 +52,9 @@ def load(
         with runtime.entered():
             report = load_weights(runtime, path, progress=not skip, skip=skip, partial=None)
             forget_skipped(runtime, report.loaded, given_keys(overrides, keywords))
-            runtime.changed |= {weight.name for weight in runtime.plan.weights} - {*report.loaded}
+            runtime.provenance.note_changed(
+                {w.name for w in runtime.plan.weights} - {*report.loaded}
+            )
     elif skip:
         raise Error("it holds no weights, so there are none to skip", place=Place(file=str(path)))
     return runtime
@@ -115,9 +117,9 @@ def load_weights(
         if len(weights) == len(whole.weights) or (base and not skip):
             runtime.holds_half_a_step = False
         if base:
-            runtime.changed.update(weights)
+            runtime.provenance.note_changed(weights)
         elif len(weights) == len(whole.weights):
-            runtime.stands_in_a_file()
+            runtime.provenance.note_whole_file(runtime.plan)
     return report
 
 
@@ -186,7 +188,7 @@ def save(
         if settings.save_path is None or settings.save_path.resolve() != path.resolve():
             changes |= dict.fromkeys(["save_path", "save_best_path", "memory_budget", "swap_dir"])
         description = replace(description, settings=settings.with_properties(**changes))
-    elif runtime.pretrained:
+    elif runtime.provenance.pretrained:
         warnings.warn(
             f"{path} holds the pretrained layers, but not their weights, so a model that is loaded "
             "from it alone starts from random ones. Save to a .safetensors file.",
@@ -197,7 +199,7 @@ def save(
     with atomic_write(path) as file, located(Place(file=str(path))):
         writer.write(file, snapshot)
     if writer.holds_weights and not part:
-        runtime.stands_in_a_file()
+        runtime.provenance.note_whole_file(runtime.plan)
 
 
 def _export(runtime: Runtime, path: Path, writer: Format) -> None:
@@ -266,7 +268,7 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
     for node in (network.unfused or network).nodes.values():
         for request in node.contract.weights.values():
             users.setdefault(request.tensor.name, []).append(node.layer)
-    own = runtime.apart_from_base
+    own = runtime.provenance.apart_from_base(runtime.plan)
     changed = sorted(own - {*arena.plan.trainable}) if len(own) < len(arena.plan.weights) else []
     values = arena.target if loading else arena.source
     return Snapshot(
@@ -279,7 +281,7 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
         },
         progress=replace(runtime.progress, changed=tuple(changed)),
         users=users,
-        pretrained=runtime.pretrained,
+        pretrained=runtime.provenance.pretrained,
     )
 
 

@@ -31,8 +31,8 @@ def resume(runtime: Runtime, path: Path) -> None:
             runtime.change(before)
         raise
     runtime.clock.seed = saved.settings.seed
-    runtime.changed.update(runtime.plan.trainable)  # the run's earlier steps were on these
-    runtime.stands_in_a_file()
+    runtime.provenance.note_trained(runtime.plan)  # the run's earlier steps were on these
+    runtime.provenance.note_whole_file(runtime.plan)
     for key in _KEPT_SETTINGS:
         if (value := getattr(saved.settings, key)) != getattr(before.settings, key):
             warnings.warn(f"{path} was begun with {key} = {value}, and keeps it", stacklevel=5)

@@ -19,6 +19,7 @@ from nntrainer_core.manager.pieces import copy_in_pieces
 from nntrainer_core.manager.skipping import SKIPPED
 from nntrainer_core.model.compiling import choose_scheduler, compile_plan
 from nntrainer_core.model.locking import ModelLock
+from nntrainer_core.model.provenance import Provenance
 from nntrainer_core.model.storage import Progress, RunState
 
 T = TypeVar("T")
@@ -50,9 +51,7 @@ class Runtime:
     def __init__(self, description: Description, app: AppContext) -> None:
         self.description = replace(description, first_weights={})
         self.first_weights = description.first_weights
-        self.pretrained = frozenset(self.first_weights)
-        self.changed: set[str] = set()  # the weights that are no longer as their base has them
-        self._has_trained = False  # in this arena, whose trainable weights so are among those
+        self.provenance = Provenance(self.first_weights)
         self.app = app
         self.clock = Clock(description.settings.seed)
         self.epoch = 0
@@ -108,18 +107,6 @@ class Runtime:
     def progress(self) -> Progress:
         firsts = dict(self._first_iterations)
         return Progress(self.epoch, self.clock.iteration, firsts, self.run_state)
-
-    @property
-    def apart_from_base(self) -> set[str]:
-        """The weights that training may change, and those that a base cannot give as they are."""
-        names = {weight.name for weight in self.plan.weights}
-        fresh = {name for name in names if self.pretrained and name.lower() not in self.pretrained}
-        return names & self.changed | fresh | {*self.plan.trainable}
-
-    def stands_in_a_file(self) -> None:
-        """After a whole save or load. If nothing of an earlier base is left, this is the base."""
-        if len(self.apart_from_base) == len(self.plan.weights):
-            self.changed, self._has_trained = set(), False
 
     def change(self, description: Description, *, move: bool = False) -> None:
         """Take a changed description. If it cannot be planned or held, the old one stays."""
@@ -192,9 +179,7 @@ class Runtime:
     def train(self, program: Program) -> float:
         """Run a training step on the batch that the program's buffers hold."""
         self._set_rate()
-        if not self._has_trained:
-            self._has_trained = True
-            self.changed.update(self.plan.trainable)
+        self.provenance.note_trained(self.plan)
         with deferred_interrupts():
             self._run(program)
             self.clock.iteration += 1
@@ -221,7 +206,7 @@ class Runtime:
         arena, restored = self.training_arena, progress.first_iterations
         self.epoch, self.clock.iteration = progress.epoch, progress.iteration
         self.run_state, self.has_read_data = progress.run, False
-        self.changed.update(progress.changed)
+        self.provenance.note_changed(progress.changed)
         for entry, states in arena.plan.training_states.items():
             self._first_iterations[entry] = restored.get(entry, progress.iteration)
             for state in () if entry in restored else states.values():
@@ -241,9 +226,9 @@ class Runtime:
         twin = Runtime(replace(self.description, settings=settings), self.app)
         twin.epoch, twin.clock.iteration = self.epoch, self.clock.iteration
         twin.run_state, twin.has_read_data = copy.deepcopy(self.run_state), self.has_read_data
-        twin.stopped_in, twin.changed = self.stopped_in, set(self.changed)
+        twin.stopped_in = self.stopped_in
         twin.holds_half_a_step, twin.learnt = self.holds_half_a_step, set(self.learnt)
-        twin.first_weights, twin.pretrained = self.first_weights, self.pretrained
+        twin.first_weights, twin.provenance = self.first_weights, copy.deepcopy(self.provenance)
         twin._first_iterations = dict(self._first_iterations)
         if self._arena is not None:
             # The layers that this arena was planned for may since have been frozen.
@@ -301,7 +286,7 @@ class Runtime:
             arena = Arena(plan)
             arena.take_over(old, self.clock.seed, release=release, coming=self.first_weights)
             self._put_first_weights(arena)
-            self._arena, self._has_trained = arena, False
+            self._arena = arena
             self._programs.clear()
             self._first_iterations = {
                 entry: self._first_iterations.get(entry, self.clock.iteration)

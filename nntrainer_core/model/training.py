@@ -298,6 +298,6 @@ def _check_saving(runtime: Runtime, save_path: Path | None, *, validates: bool) 
 
 def _check_learning(runtime: Runtime, epochs: int) -> None:
     settings = runtime.description.settings
-    chosen = settings.train_only or settings.freeze or runtime.pretrained
+    chosen = settings.train_only or settings.freeze or runtime.provenance.pretrained
     if epochs and chosen and not runtime.plan.trainable:
         warnings.warn("every weight is frozen, so training changes nothing", stacklevel=4)

@@ -35,7 +35,7 @@ class Weights(Mapping[str, Array]):
     @property
     def pretrained(self) -> tuple[str, ...]:
         """The names of those that start from a backbone, or from an imported network."""
-        return tuple(name for name in self if name.lower() in self._runtime.pretrained)
+        return tuple(name for name in self if name.lower() in self._runtime.provenance.pretrained)
 
     def frozen_hash(self) -> str:
         """A hash of the weights that do not train, made as an adapter's is. It copies none."""
@@ -69,7 +69,7 @@ class Weights(Mapping[str, Array]):
             if is_narrow(weight) and not is_narrow(planned):
                 weight, arena = planned, self._runtime.training_arena
             copy_in_pieces(array.reshape(weight.shape), arena.target(weight))
-            self._runtime.changed.add(weight.name)
+            self._runtime.provenance.note_changed([weight.name])
 
     def __iter__(self) -> Iterator[str]:
         with self._runtime.entered():
