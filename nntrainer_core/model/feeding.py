@@ -87,8 +87,7 @@ class Feed:
 
     def places(self, epoch: int, shuffle: bool, start: int, stop: int) -> Array:
         """Part of an epoch's order, before any split maps it to the producer's numbers."""
-        key = random_key(self._runtime.clock.seed, "shuffle", epoch) if shuffle else None
-        return self._places(key, start, stop)
+        return self._places(self._shuffle_key(epoch, shuffle), start, stop)
 
     def restart(self, epoch: int) -> None:
         with calling(self._producer, "restart"):
@@ -158,8 +157,9 @@ class Feed:
         self, epoch: int, shuffle: bool, start: int, mark: Mark | None
     ) -> "Reader | BatchQueue":
         runtime, producer = self._runtime, self._producer
-        key = random_key(runtime.clock.seed, "shuffle", epoch) if shuffle else None
-        order = partial(self._order, key) if self._random_access else None
+        order = (
+            partial(self._order, self._shuffle_key(epoch, shuffle)) if self._random_access else None
+        )
         tells = self._mode == "train" and not order and type(producer).tell is not Producer.tell
         reader, self.mark = Reader(producer, self.length, order, tells=tells), mark
         self.restart(epoch)
@@ -178,6 +178,9 @@ class Feed:
 
         self._queue = BatchQueue(runtime, reader, producer.buffer_size, self._drops_last)
         return self._queue
+
+    def _shuffle_key(self, epoch: int, shuffle: bool) -> int | None:
+        return random_key(self._runtime.clock.seed, "shuffle", epoch) if shuffle else None
 
     def _order(self, shuffle_key: int | None, start: int, stop: int) -> Array:
         places = self._places(shuffle_key, start, stop)
