@@ -24,7 +24,13 @@ from nntrainer_core.context import (
 )
 from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.manager import Mode, Program
-from nntrainer_core.model.learning import known_to_model, learn, scale_inputs
+from nntrainer_core.model.learning import (
+    check_fit,
+    known_to_model,
+    learn,
+    scale_inputs,
+    scale_lone_batch,
+)
 from nntrainer_core.model.reading import Buffers, Mark, Reader
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.splitting import Split
@@ -56,6 +62,7 @@ class Feed:
         self._random_access = type(producer).read is not Producer.read
         self._select: Callable[[Array], Array] | None = None
         self._queue: BatchQueue | None = None
+        self._is_new = True  # until a batch has been scaled
         self.mark: Mark | None = None  # the last that lies within the batches given so far
         self.before_batch: Callable[[], None] | None = None
         self.shortcut: Shortcut | None = None
@@ -83,6 +90,7 @@ class Feed:
         numbers = self._select(places) if self._select else places
         part = Feed(self._runtime, self._producer, self._mode)
         part.length, part._select, part._drops_last = len(numbers), numbers.__getitem__, False
+        part._is_new, self._is_new = self._is_new, False
         return part
 
     def places(self, epoch: int, shuffle: bool, start: int, stop: int) -> Array:
@@ -133,8 +141,11 @@ class Feed:
                 samples, self.mark = len(numbers), mark or self.mark
                 if not samples or (samples < room and self._drops(samples, done)):
                     break
-                if settings.input_scaling:
-                    scale_inputs(runtime, program.inputs, samples)
+                if scaling := settings.input_scaling:
+                    if settings is not runtime.fitting_settings:
+                        check_fit(runtime, settings)
+                    scale_inputs(runtime, scaling, program.inputs, samples, is_new=self._is_new)
+                    self._is_new = False
                 if samples < wanted or not is_sound():
                     with calling(self._producer, "read" if self._random_access else "fill"):
                         _check(runtime, buffers.batch(numbers), samples, mode)
@@ -278,7 +289,7 @@ def feed_one_batch(runtime: Runtime, x: Any, y: Any) -> Program:
         batch.set_input(array, i)
     for i, array in enumerate(labels):
         batch.set_label(array, i)
-    scale_inputs(runtime, batch.inputs, len(batch))
+    scale_lone_batch(runtime, batch.inputs, len(batch), "train")
     _check(runtime, batch, len(batch), "train")
     return runtime.program("train", len(batch))
 

@@ -10,6 +10,8 @@ import numpy as np
 from nntrainer_core.context import Array, Batch, DataContext, Port, Producer, calling, place_of
 from nntrainer_core.errors import Error, Place, PluginError, located
 from nntrainer_core.graph import Settings
+from nntrainer_core.graph.learnt import Scaling
+from nntrainer_core.manager import Mode
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section
 
@@ -24,7 +26,7 @@ HeldOut = Callable[[Array, int], Array]
 def known_to_model(runtime: Runtime) -> dict[str, Any]:
     """The fields of a `DataContext` that hold what was learnt."""
     settings = runtime.description.settings
-    _check_fit(runtime, settings)
+    check_fit(runtime, settings)
     return {"class_names": settings.class_names, "notes": dict(settings.data_notes or {})}
 
 
@@ -59,7 +61,7 @@ def learn(
     if changes:
         with located(place_of(producer)):
             changed = settings.with_properties(**changes)
-        _check_fit(runtime, changed)
+        check_fit(runtime, changed)
         _keep(runtime, changed)
         runtime.learnt.update(key for key in changes if getattr(settings, key) is None)
 
@@ -96,30 +98,38 @@ def forget_skipped(runtime: Runtime, loaded: Collection[str], given: Collection[
         _keep(runtime, runtime.description.settings.with_properties(**dict.fromkeys(stale)))
 
 
-def scale_inputs(runtime: Runtime, arrays: Sequence[Array], samples: int) -> None:
-    """Scale a batch's first `samples` in place. It is the one place where scaling is applied."""
-    settings = runtime.description.settings
-    if settings is not runtime.fitting_settings:
-        _check_fit(runtime, settings)
-        runtime.fitting_settings = settings
-        _check_pixels(runtime, arrays)
-    if settings.input_scaling:
-        for inputs, statistics in zip(arrays, settings.input_scaling.statistics, strict=True):
-            if statistics:
-                with np.errstate(over="ignore"):
-                    inputs[:samples] -= statistics[0]
-                    inputs[:samples] /= statistics[1]
+def scale_inputs(
+    runtime: Runtime, scaling: Scaling, arrays: Sequence[Array], samples: int, *, is_new: bool
+) -> None:
+    """Scale a batch's first `samples` in place. It is the one place where scaling is applied.
+
+    `is_new` is for the first batch from a source, which stands for the others in its range.
+    """
+    if is_new:
+        _check_pixels(runtime, scaling, [array[:samples] for array in arrays])
+    for inputs, statistics in zip(arrays, scaling.statistics, strict=True):
+        if statistics:
+            with np.errstate(over="ignore"):
+                inputs[:samples] -= statistics[0]
+                inputs[:samples] /= statistics[1]
 
 
-def _check_pixels(runtime: Runtime, arrays: Sequence[Array]) -> None:
+def scale_lone_batch(runtime: Runtime, arrays: Sequence[Array], samples: int, mode: Mode) -> None:
+    """For a batch that no feed has brought. All those of one mode count as one source."""
+    if (settings := runtime.description.settings) is not runtime.fitting_settings:
+        check_fit(runtime, settings)
+    if scaling := settings.input_scaling:
+        is_new = runtime.lone_scalings.get(mode) is not scaling
+        scale_inputs(runtime, scaling, arrays, samples, is_new=is_new)
+        runtime.lone_scalings[mode] = scaling
+
+
+def _check_pixels(runtime: Runtime, scaling: Scaling, arrays: Sequence[Array]) -> None:
     """Pixels that are scaled twice, or not divided by 255, give answers that only look right."""
-    scaling = runtime.description.settings.input_scaling
-    each = zip(
-        runtime.plan.ports.inputs, arrays, scaling.statistics if scaling else (), strict=False
-    )
+    each = zip(runtime.plan.ports.inputs, arrays, scaling.statistics, strict=True)
     for port, inputs, statistics in each:
         if port.pixels and statistics:
-            low, high = inputs[0].min(), inputs[0].max()
+            low, high = inputs.min(), inputs.max()
             if low < -0.5 or high > 2:
                 warnings.warn(
                     f"'{port.name}' got values from {low:.3g} to {high:.3g}, but it takes pixels "
@@ -143,10 +153,12 @@ def _keep(runtime: Runtime, settings: Settings) -> None:
         runtime.description = description
 
 
-def _check_fit(runtime: Runtime, settings: Settings) -> None:
+def check_fit(runtime: Runtime, settings: Settings) -> None:
+    """Refuse class names or a scaling that are not for the model's ports."""
     if error := _misfit(runtime, settings):
         error.place = place_of(settings)
         raise error
+    runtime.fitting_settings = settings
 
 
 def _misfit(runtime: Runtime, settings: Settings) -> Error | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from nntrainer_core.context import Array, Batch
 from nntrainer_core.errors import Error
-from nntrainer_core.model.learning import scale_inputs
+from nntrainer_core.model.learning import scale_lone_batch
 from nntrainer_core.model.runtime import Runtime
 
 
@@ -22,7 +22,7 @@ def predict_one_batch(runtime: Runtime, x: Any) -> list[Array] | None:
         Batch([(plan.ports.inputs[0], program.inputs[0])], (), range(len(x))).set_input(x)
     except Error:
         return None
-    scale_inputs(runtime, program.inputs, len(x))
+    scale_lone_batch(runtime, program.inputs, len(x), "predict")
     program.run(runtime.watcher)
     return [_without_leading_ones(output.copy()) for output in program.outputs]
 

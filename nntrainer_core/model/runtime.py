@@ -60,6 +60,7 @@ class Runtime:
         self.stopped_in: object = None  # which data that position is in, where that is known
         self.learnt: set[str] = set()  # the keys of [Model] that came from data, not from the user
         self.fitting_settings: Settings | None = None  # the last found to fit the model's ports
+        self.lone_scalings: dict[Mode, object] = {}  # the last for a batch that came by itself
         self.halt_queue: Callable[[], None] | None = None  # while a thread writes into the arena
         self.holds_half_a_step = False
         self.caches_features = False  # while a run does
