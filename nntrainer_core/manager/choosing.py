@@ -62,15 +62,19 @@ def with_choices(graph: Graph, settings: Settings) -> Graph:
     return Graph(nodes)
 
 
-def _decisions(names: Names, rules: Sequence[str]) -> dict[Tensor, bool]:
+def stands_apart(final: FinalNode, key: str) -> bool:
     """A weight that its layer fixes, or that a pass has decided on, must be singled out."""
+    request = final.contract.weights[key]
+    fixed = request.tensor.kind is TensorKind.WEIGHT and not request.trainable
+    return fixed or key in final.node.trains
+
+
+def _decisions(names: Names, rules: Sequence[str]) -> dict[Tensor, bool]:
     trains = {}
     for rule in rules:
         for final, key, whole in names.matching(rule.removeprefix("!")):
-            request = final.contract.weights[key]
-            fixed = request.tensor.kind is TensorKind.WEIGHT and not request.trainable
-            if not (whole and (fixed or key in final.node.trains)):
-                trains[request.tensor] = rule.startswith("!")
+            if not (whole and stands_apart(final, key)):
+                trains[final.contract.weights[key].tensor] = rule.startswith("!")
     return trains
 
 

@@ -1,6 +1,7 @@
 """LoRA by pattern, merging, and adapter files."""
 
 from dataclasses import replace
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
@@ -73,6 +74,35 @@ def test_a_pattern_reaches_an_adapted_layers_weights_by_singling_them_out():
     model.fit(X, Y % 2)
     moved = tuple(n for n, w in model.weights.items() if not np.array_equal(w, before[n]))
     assert moved == model.weights.trainable == ("fc/bias", "fc/loraB", *HEAD)
+
+
+@pytest.mark.parametrize("keys", [{}, {"freeze": "fc"}, {"train_only": "head, */bias"}])
+@pytest.mark.parametrize("pattern", ["*", "fc", "ATT*"])
+def test_set_trainable_freezes_all_of_an_adapted_layer_and_gives_it_back(keys, pattern):
+    model = network(lora="fc, attention", **keys)
+    before, weights = model.weights.trainable, dict(model.weights)
+    model.set_trainable(pattern, False)
+    left = tuple(name for name in before if not fnmatch(name.partition("/")[0], pattern.lower()))
+    model.save("m.safetensors")
+    assert model.weights.trainable == nn.Model.load("m.safetensors").weights.trainable == left
+    for _ in range(2):  # A has no gradient while B is zero
+        model.train_step(X, Y % 2)
+    assert tuple(n for n, w in model.weights.items() if not np.array_equal(w, weights[n])) == left
+    model.set_trainable(pattern, True)
+    assert {*before} <= {*model.weights.trainable}
+    assert not {"fc/weight", "attention/query_fc_weight"} & {*model.weights.trainable}
+
+
+def test_set_trainable_unfreezes_factors_that_a_key_froze():
+    model = network(lora="fc", train_only="head", freeze="*lora*")
+    model.set_trainable("fc", True)
+    assert model.weights.trainable == ("fc/loraA", "fc/loraB", *HEAD)
+
+
+def test_factors_that_are_added_after_a_freeze_train():
+    (model := network(lora="fc")).set_trainable("*", False)
+    model.save("m.safetensors")
+    assert nn.Model.load("m.safetensors", lora="fc, attention").weights.trainable == FACTORS
 
 
 def test_layers_that_share_weights_are_adapted_and_merged_together():
