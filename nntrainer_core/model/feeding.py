@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +31,7 @@ from nntrainer_core.model.learning import (
     scale_inputs,
     scale_lone_batch,
 )
-from nntrainer_core.model.reading import Buffers, Mark, Reader
+from nntrainer_core.model.reading import Buffers, Mark, Reader, checksum
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.splitting import Split
 
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from nntrainer_core.model.batch_queue import BatchQueue
 
 _LARGEST = float(np.finfo(np.float32).max)
+_CHECKED_SAMPLES = 8  # checkpoints depend on it, and on which they are
 
 # Given the epoch, whether it is shuffled, and a start, it serves batches without the producer. It
 # returns where reading has to take over, or None at the epoch's end.
@@ -64,6 +65,7 @@ class Feed:
         self._queue: BatchQueue | None = None
         self._is_new = True  # until a batch has been scaled
         self.mark: Mark | None = None  # the last that lies within the batches given so far
+        self.checksum: int | None = None
         self.before_batch: Callable[[], None] | None = None
         self.shortcut: Shortcut | None = None
         with calling(producer, "length"):
@@ -107,6 +109,20 @@ class Feed:
             return None
         with calling(self._producer, "revision"):
             return self._producer.revision()
+
+    def take_checksum(self) -> None:
+        """Of a few samples, by which a checkpoint knows its data in another process.
+
+        A revision cannot serve, as a file's changes when it is copied. Only a producer that has
+        one gives the same sample twice.
+        """
+        if self._random_access and self.length and _has_revision(type(self._producer)):
+            count = min(self.length, _CHECKED_SAMPLES)
+            places = np.arange(count, dtype=np.int64) * (self.length - 1) // max(count - 1, 1)
+            numbers = self._select(places) if self._select else places
+            with suppress(Exception):  # a bad sample is reported in its turn, with the run saved
+                self.restart(0)
+                self.checksum = checksum(self._producer, self._runtime.plan.ports, numbers)
 
     def batches(
         self, epoch: int = 0, *, shuffle: bool = False, start: int = 0, mark: Mark | None = None

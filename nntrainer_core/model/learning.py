@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nntrainer_core.errors import Error, Place, PluginError, located
 from nntrainer_core.graph import Settings
 from nntrainer_core.graph.learnt import Scaling
 from nntrainer_core.manager import Mode
+from nntrainer_core.model.reading import spare_batch
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section
 
@@ -250,14 +252,7 @@ def _batches(
     """An epoch in buffers of its own, whose size is not the model's, so that it changes no bit."""
     size = sum(port.shape.sample_size for port in (*ctx.inputs, *ctx.labels))
     room = max(_CHUNK_VALUES // size, 1)
-
-    def batch(numbers: Array) -> Batch:
-        inputs, labels = (
-            [(port, np.empty((len(numbers), *port.shape.sample), port.dtype)) for port in ports]
-            for ports in (ctx.inputs, ctx.labels)
-        )
-        return Batch(inputs, labels, numbers)
-
+    batch = partial(spare_batch, ctx.inputs, ctx.labels)
     producer.restart(0)
     if _has_read(producer):
         length = producer.length() or 0

@@ -1,10 +1,14 @@
 """One pass over an open producer, into whichever buffers it is given, from whichever thread."""
 
 import json
+import zlib
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from nntrainer_core.context import Array, Batch, Port, Producer, calling
 from nntrainer_core.errors import Error, PluginError
+from nntrainer_core.manager.ports import Ports
 
 # Sample numbers are worked out for this many at a time, which makes their cost per batch vanish.
 _BLOCK = 4096
@@ -42,6 +46,25 @@ class Buffers:
     def copy_from(self, source: "Buffers") -> None:
         for target, values in zip(self.arrays, source.arrays, strict=True):
             target[: source.room] = values
+
+
+def checksum(producer: Producer, ports: Ports, numbers: Array) -> int:
+    """CRC-32 of these samples' inputs and labels. It holds one at a time, outside the arena."""
+    batch, crc = spare_batch(ports.inputs, ports.labels, range(1)), 0
+    for number in numbers.reshape(-1, 1):
+        producer.read(number, batch.renumbered(number))
+        for array in (*batch.inputs, *batch.labels):
+            crc = zlib.crc32(array.data, crc)
+    return crc
+
+
+def spare_batch(inputs: Sequence[Port], labels: Sequence[Port], numbers: Numbers) -> Batch:
+    """Room for these samples outside the arena."""
+
+    def room(ports: Sequence[Port]) -> list[tuple[Port, Array]]:
+        return [(port, np.zeros((len(numbers), *port.shape.sample), port.dtype)) for port in ports]
+
+    return Batch(room(inputs), room(labels), numbers)
 
 
 class Reader:

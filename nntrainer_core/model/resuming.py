@@ -62,14 +62,20 @@ def check_position(runtime: Runtime, producer: Producer, feed: Feed) -> None:
         # An iterator that this process has already drawn from, or a new one, has nothing to skip.
         once = any(isinstance(value, Iterator) for value in producer.given_properties().values())
         changed = changed or once or runtime.stopped_in != _identity(producer, feed)
-    elif changed:
+    elif changed := changed or _has_other_samples(feed, state.checksum):
         warnings.warn(
-            f"the training data has changed its length since the checkpoint, so epoch "
-            f"{runtime.epoch + 1} starts again",
+            f"the training data has changed since the checkpoint, so epoch {runtime.epoch + 1} "
+            "starts again",
             stacklevel=4,
         )
     if changed:
         state.samples, state.loss, state.mark = 0, 0.0, None
+
+
+def _has_other_samples(feed: Feed, saved: int | None) -> bool:
+    """False wherever it cannot be known. The revision comes last, as it may read all the data."""
+    known = saved is not None and feed.checksum is not None
+    return known and saved != feed.checksum and feed.revision() is not None
 
 
 def _identity(producer: Producer, feed: Feed) -> object:

@@ -31,6 +31,7 @@ class RunState:
     best: tuple[float, float, int] | None = None  # a validation's accuracy, loss and samples
     finished: bool = False  # whether `callbacks` is left over from a run that came to its end
     callbacks: dict[str, Any] = field(default_factory=dict)
+    checksum: int | None = None  # of a few samples of the data that `length` is for
 
 
 @dataclass(frozen=True)

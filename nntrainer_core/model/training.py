@@ -104,6 +104,7 @@ def fit(
         # Whatever can be refused is refused before the first step, not an hour after it.
         feeds = _open(runtime, data_sets, epochs, stack)
         _check_saving(runtime, save_path, validates="valid_set" in feeds)
+        feeds["train_set"].take_checksum()
         check_position(runtime, data_sets["train_set"], feeds["train_set"])
         stack.callback(note_position, runtime, data_sets["train_set"], feeds["train_set"])
         _check_learning(runtime, epochs)
@@ -176,7 +177,8 @@ class _Loop:
         state = runtime.run_state
         with deferred_interrupts():
             runtime.epoch += 1
-            state.samples, state.loss, state.length, state.mark = 0, 0.0, None, None
+            state.samples, state.loss = 0, 0.0
+            state.length = state.checksum = state.mark = None
             self._unsaved = True
         run.history.append(EpochResult(run.epoch, run.loss, run.samples, seconds, validation))
         if validation:
@@ -213,7 +215,8 @@ class _Loop:
                         run.samples += program.samples
                         run.loss += (run.step_loss - run.loss) * program.samples / run.samples
                         state.samples, state.loss = run.samples, run.loss
-                        state.length, state.mark = feed.length, feed.mark
+                        state.length, state.checksum = feed.length, feed.checksum
+                        state.mark = feed.mark
                         self._unsaved = runtime.has_read_data = True
                 if listened_to:
                     on_step_end(run=run)

@@ -32,7 +32,7 @@ def run_state(entry: Any) -> nn.RunState | None:
     run = nn.RunState(**{key: entry[key] for key in vars(nn.RunState()) if key in entry})
     sound = (
         _are([run.samples, run.loss, run.finished, run.callbacks], int, float, bool, dict)
-        and (run.length is None or _are([run.length], int))
+        and all(each is None or _are([each], int) for each in (run.length, run.checksum))
         and (run.mark is None or (_are(run.mark, int, str) and run.mark[0] <= run.samples))
         and (run.best is None or _are(run.best, float, float, int))
     )

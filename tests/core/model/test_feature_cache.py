@@ -13,6 +13,7 @@ from nntrainer_core.model import cached_feed, feature_cache
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(64, 3, 12, 12)).astype(np.float32), RNG.integers(0, 3, 64)
 ROW_BYTES = 4 * (16 + 3 + 1)  # features, label and stamp
+CHECKED = 8  # the samples that a run reads first, for its checkpoints to know the data by
 
 
 class Counting(nn.Producer):
@@ -64,7 +65,7 @@ def compared(
     assert expected.cached_features is None
     assert [(e.loss, e.validation) for e in history] == [(e.loss, e.validation) for e in expected]
     assert_same(cached, plain)
-    return history, data.seen
+    return history, data.seen[CHECKED:]
 
 
 @pytest.mark.parametrize(
@@ -157,7 +158,7 @@ def test_a_plan_that_fills_its_budget_makes_room() -> None:
     model, data = make(memory_budget=budget_bytes), Counting()
     cached = model.fit(data, epochs=3).cached_features
     assert cached
-    assert len(data.seen) == 24
+    assert len(data.seen) == CHECKED + 24
     assert model.plan().arena_bytes + cached.memory_bytes <= budget_bytes
     assert (
         model.description.settings.memory_budget
@@ -238,7 +239,7 @@ def test_a_producer_must_make_the_promise_itself() -> None:
 
     for data in Augmenting(), Unsure():
         assert make().fit(data, epochs=2).cached_features is None
-        assert len(data.seen) == 48
+        assert len(data.seen) == 48 + CHECKED * isinstance(data, Unsure)
 
 
 def set_weight(model: nn.Model) -> None:

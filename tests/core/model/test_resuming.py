@@ -145,7 +145,15 @@ def test_state_that_json_cannot_hold_is_left_out():
 
 @pytest.mark.parametrize(
     "entry",
-    [[], {"samples": -1}, {"loss": "0"}, {"mark": [1, "0"]}, {"best": [1.0]}, {"callbacks": []}],
+    [
+        [],
+        {"samples": -1},
+        {"loss": "0"},
+        {"mark": [1, "0"]},
+        {"best": [1.0]},
+        {"checksum": "0"},
+        {"callbacks": []},
+    ],
 )
 def test_a_damaged_position_is_refused(entry):
     assert run_state(entry) is None

@@ -36,3 +36,55 @@ def test_other_data_of_the_same_length_is_read_from_its_start(tmp_path, data, se
     model.fit(data(X, tmp_path), callbacks=[Stop()])
     model.fit(data(second, tmp_path))
     assert model.iteration == steps
+
+
+def stopped_and_loaded(data, folder):
+    model = nn.Model([source(2), dense(1)], loss="mse", optimizer="sgd", batch_size=4)
+    model.fit(data, callbacks=[Stop()])
+    model.save(folder / "m.safetensors")
+    return nn.Model.load(folder / "m.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("data", "second"),
+    [(as_arrays, X + 10), (as_arrays, X + np.eye(3)[2]), (as_table, X[::-1]), (as_random, -X)],
+    ids=["inputs", "labels", "order", "seed"],
+)
+def test_a_checkpoint_tells_other_data_of_the_same_length_from_its_own(tmp_path, data, second):
+    model = stopped_and_loaded(data(X, tmp_path), tmp_path)
+    with pytest.warns(UserWarning, match="has changed since the checkpoint, so epoch 1 starts"):
+        model.fit(data(second, tmp_path))
+    assert model.iteration == 4
+
+
+@pytest.mark.parametrize("data", [as_arrays, as_table])
+def test_a_checkpoint_knows_its_samples_wherever_they_are_kept(tmp_path, data):
+    model = stopped_and_loaded(as_table(X, tmp_path), tmp_path)
+    (elsewhere := tmp_path / "moved").mkdir()
+    model.fit(data(X, elsewhere))
+    assert model.iteration == 3
+
+
+class Noisy(nn.Producer):
+    """It promises nothing about its samples."""
+
+    noise: object
+
+    def length(self):
+        return len(X)
+
+    def read(self, indices, batch):
+        batch.set_input(X[indices, :2] + self.noise.normal())
+        batch.set_label(X[indices, 2:])
+
+
+class NoisyForNow(Noisy):
+    def revision(self):
+        return None
+
+
+@pytest.mark.parametrize("kind", [Noisy, NoisyForNow])
+def test_samples_that_differ_at_each_read_are_not_taken_for_other_data(tmp_path, kind):
+    model = stopped_and_loaded(data := kind(noise=np.random.default_rng(0)), tmp_path)
+    model.fit(data)
+    assert model.iteration == 3
