@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from safetensors.numpy import load_file
 
 import nntrainer_core as nn
+from tests.support import same_weights
 
 STORED = Path(__file__).resolve().parent / "stored"
 X = np.sin(np.arange(4 * 32) ** 2).reshape(4, 2, 4, 4)
@@ -56,3 +58,21 @@ def test_version_1_keeps_what_was_learnt_from_a_table_and_an_open_group():
     found = model.predict(nn.producer("csv", path=STORED / "table.csv"))[:2, 0]
     assert_allclose(found, [0.691869, 0.197117], atol=1e-5)
     assert model.fit(epochs=2).loss == pytest.approx([0.555237, 0.465826], abs=1e-4)
+
+
+def test_version_1_knows_the_frozen_weights_that_were_trained_before(tmp_path):
+    """Its layer fc was trained on from version1-base, and then frozen."""
+    model = nn.Model.load(STORED / "version1-staged.safetensors")
+    assert model.weights.trainable == ("head/weight", "head/bias")
+    model.save_adapter(adapter := tmp_path / "me.safetensors")
+    assert set(load_file(adapter)) == {"fc/weight", "fc/bias", *model.weights.trainable}
+    assert same_weights(nn.Model.load(STORED / "version1-base.safetensors", adapter=adapter), model)
+
+
+def test_version_1_knows_the_data_of_its_unfinished_epoch():
+    x, y = np.arange(12 * 12).reshape(12, 3, 4) % 17 / 8 - 1, np.arange(12) % 2
+    same, other = (nn.Model.load(STORED / "version1-staged.safetensors") for _ in range(2))
+    assert same.fit(x, y).loss == pytest.approx([0.767462], abs=1e-4)
+    with pytest.warns(UserWarning, match="epoch 2 starts again"):
+        other.fit(-x, y)
+    assert (same.iteration, other.iteration) == (6, 7)
