@@ -31,7 +31,7 @@ from nntrainer_core.model.learning import (
     scale_inputs,
     scale_lone_batch,
 )
-from nntrainer_core.model.reading import Buffers, Mark, Reader, checksum
+from nntrainer_core.model.reading import Buffers, Mark, Reader, checksum, has_random_access
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.splitting import Split
 
@@ -60,7 +60,7 @@ class Feed:
         self._producer = producer
         self._mode = mode
         self._drops_last = runtime.description.settings.drop_last and mode != "predict"
-        self._random_access = type(producer).read is not Producer.read
+        self._random_access = has_random_access(producer)
         self._select: Callable[[Array], Array] | None = None
         self._queue: BatchQueue | None = None
         self._is_new = True  # until a batch has been scaled

@@ -13,7 +13,7 @@ from nntrainer_core.errors import Error, Place, PluginError, located
 from nntrainer_core.graph import Settings
 from nntrainer_core.graph.learnt import Scaling
 from nntrainer_core.manager import Mode
-from nntrainer_core.model.reading import spare_batch
+from nntrainer_core.model.reading import has_random_access, spare_batch
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.sections import Section
 
@@ -48,7 +48,7 @@ def learn(
     if settings.input_scaling is None and (offered.standardize or offered.pixels):
         entries: list[dict[str, Any]] = [{} for _ in ctx.inputs]
         if not runtime.clock.iteration:
-            with calling(producer, "read" if _has_read(producer) else "fill"):
+            with calling(producer, "read" if has_random_access(producer) else "fill"):
                 for i, statistics in _measure(producer, ctx, held_out).items():
                     entries[i] |= statistics
             for i in offered.pixels:
@@ -254,7 +254,7 @@ def _batches(
     room = max(_CHUNK_VALUES // size, 1)
     batch = partial(spare_batch, ctx.inputs, ctx.labels)
     producer.restart(0)
-    if _has_read(producer):
+    if has_random_access(producer):
         length = producer.length() or 0
         for start in range(0, length, room):
             indices = np.arange(start, min(start + room, length), dtype=np.int64)
@@ -268,7 +268,3 @@ def _batches(
         if count := producer.fill(filled := batch(np.arange(done, done + room))):
             yield filled, count
         done += count
-
-
-def _has_read(producer: Producer) -> bool:
-    return type(producer).read is not Producer.read

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from nntrainer_core.context.values import shown
 from nntrainer_core.errors import Error, suggestion
+from nntrainer_core.model.wording import counted
 
 # By name, each weight's dtype as NumPy spells it, and its logical shape.
 Listing = Mapping[str, tuple[str, tuple[int, ...]]]
@@ -37,8 +38,7 @@ class LoadReport:
             "Of another shape": [f"{name} ({how})" for name, how in self.mismatched.items()],
         }
         lines = [f"{title}: {_listed(names)}" for title, names in groups.items() if names]
-        count = len(self.loaded)
-        return "\n".join([f"Loaded {count:,} weight{'s' * (count != 1)}", *lines])
+        return "\n".join([f"Loaded {counted(len(self.loaded), 'weight')}", *lines])
 
 
 def skip_patterns(skip: str | Iterable[str]) -> tuple[str, ...]:

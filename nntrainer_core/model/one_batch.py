@@ -8,6 +8,7 @@ from nntrainer_core.context import Array, Batch
 from nntrainer_core.errors import Error
 from nntrainer_core.model.learning import scale_lone_batch
 from nntrainer_core.model.runtime import Runtime
+from nntrainer_core.model.scoring import without_leading_ones
 
 
 def predict_one_batch(runtime: Runtime, x: Any) -> list[Array] | None:
@@ -24,11 +25,4 @@ def predict_one_batch(runtime: Runtime, x: Any) -> list[Array] | None:
         return None
     scale_lone_batch(runtime, program.inputs, len(x), "predict")
     program.run(runtime.watcher)
-    return [_without_leading_ones(output.copy()) for output in program.outputs]
-
-
-def _without_leading_ones(batch: Array) -> Array:
-    """Each sample loses the axes of length 1 in front of its last."""
-    while batch.ndim > 2 and batch.shape[1] == 1:
-        batch = batch[:, 0]
-    return batch
+    return [without_leading_ones(output.copy()) for output in program.outputs]

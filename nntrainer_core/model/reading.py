@@ -48,6 +48,10 @@ class Buffers:
             target[: source.room] = values
 
 
+def has_random_access(producer: Producer) -> bool:
+    return type(producer).read is not Producer.read
+
+
 def checksum(producer: Producer, ports: Ports, numbers: Array) -> int:
     """CRC-32 of these samples' inputs and labels. It holds one at a time, outside the arena."""
     batch, crc = spare_batch(ports.inputs, ports.labels, range(1)), 0

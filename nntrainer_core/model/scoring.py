@@ -68,14 +68,19 @@ def predictions(runtime: Runtime, feed: Feed) -> list[Array]:
         program.run(runtime.watcher)
         for collected, output in zip(parts, program.outputs, strict=True):
             collected.append(output.copy())
-    results = []
-    for port, collected in zip(runtime.plan.ports.outputs, parts, strict=True):
-        axes = list(port.shape.sample)
-        while len(axes) > 1 and axes[0] == 1:
-            del axes[0]
-        whole = np.concatenate(collected) if collected else np.empty(0, np.float32)
-        results.append(whole.reshape(-1, *axes))
-    return results
+    return [
+        without_leading_ones(
+            np.concatenate(each or [np.empty((0, *port.shape.sample), np.float32)])
+        )
+        for port, each in zip(runtime.plan.ports.outputs, parts, strict=True)
+    ]
+
+
+def without_leading_ones(batch: Array) -> Array:
+    """Each sample loses the axes of length 1 in front of its last."""
+    while batch.ndim > 2 and batch.shape[1] == 1:
+        batch = batch[:, 0]
+    return batch
 
 
 class _Tally:
