@@ -104,7 +104,8 @@ def fit(
         # Whatever can be refused is refused before the first step, not an hour after it.
         feeds = _open(runtime, data_sets, epochs, stack)
         _check_saving(runtime, save_path, validates="valid_set" in feeds)
-        feeds["train_set"].take_checksum()
+        if epochs:
+            feeds["train_set"].take_checksum()
         check_position(runtime, data_sets["train_set"], feeds["train_set"])
         stack.callback(note_position, runtime, data_sets["train_set"], feeds["train_set"])
         _check_learning(runtime, epochs)

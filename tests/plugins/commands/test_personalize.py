@@ -54,6 +54,7 @@ def test_from_a_folder_to_a_named_prediction(run, base, monkeypatch):
     result = run(*USUAL, "--epochs", 20).json
     assert result["classes"] == ["blue", "green", "red"]
     assert (result["training_samples"], result["held_out"]) == (12, {"accuracy": 1, "samples": 3})
+    del decoded[:8]  # for the checksum by which a checkpoint knows its data
     assert len(decoded) == len(set(decoded)) == 15
     Path("base.safetensors").unlink()
     assert "red/0.png: red, score" in run("predict", "m.safetensors", "train/red/0.png").out
