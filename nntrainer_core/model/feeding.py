@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,8 +24,14 @@ from nntrainer_core.context import (
 )
 from nntrainer_core.errors import Error, PluginError
 from nntrainer_core.manager import Mode, Program
-from nntrainer_core.model.learning import known_to_model, learn, scale_inputs
-from nntrainer_core.model.reading import Buffers, Mark, Reader
+from nntrainer_core.model.learning import (
+    check_fit,
+    known_to_model,
+    learn,
+    scale_inputs,
+    scale_lone_batch,
+)
+from nntrainer_core.model.reading import Buffers, Mark, Reader, checksum, has_random_access
 from nntrainer_core.model.runtime import Runtime
 from nntrainer_core.model.splitting import Split
 
@@ -33,6 +39,7 @@ if TYPE_CHECKING:
     from nntrainer_core.model.batch_queue import BatchQueue
 
 _LARGEST = float(np.finfo(np.float32).max)
+_CHECKED_SAMPLES = 8  # checkpoints depend on it, and on which they are
 
 # Given the epoch, whether it is shuffled, and a start, it serves batches without the producer. It
 # returns where reading has to take over, or None at the epoch's end.
@@ -53,10 +60,12 @@ class Feed:
         self._producer = producer
         self._mode = mode
         self._drops_last = runtime.description.settings.drop_last and mode != "predict"
-        self._random_access = type(producer).read is not Producer.read
+        self._random_access = has_random_access(producer)
         self._select: Callable[[Array], Array] | None = None
         self._queue: BatchQueue | None = None
+        self._is_new = True  # until a batch has been scaled
         self.mark: Mark | None = None  # the last that lies within the batches given so far
+        self.checksum: int | None = None
         self.before_batch: Callable[[], None] | None = None
         self.shortcut: Shortcut | None = None
         with calling(producer, "length"):
@@ -83,12 +92,12 @@ class Feed:
         numbers = self._select(places) if self._select else places
         part = Feed(self._runtime, self._producer, self._mode)
         part.length, part._select, part._drops_last = len(numbers), numbers.__getitem__, False
+        part._is_new, self._is_new = self._is_new, False
         return part
 
     def places(self, epoch: int, shuffle: bool, start: int, stop: int) -> Array:
         """Part of an epoch's order, before any split maps it to the producer's numbers."""
-        key = random_key(self._runtime.clock.seed, "shuffle", epoch) if shuffle else None
-        return self._places(key, start, stop)
+        return self._places(self._shuffle_key(epoch, shuffle), start, stop)
 
     def restart(self, epoch: int) -> None:
         with calling(self._producer, "restart"):
@@ -100,6 +109,20 @@ class Feed:
             return None
         with calling(self._producer, "revision"):
             return self._producer.revision()
+
+    def take_checksum(self) -> None:
+        """Of a few samples, by which a checkpoint knows its data in another process.
+
+        A revision cannot serve, as a file's changes when it is copied. Only a producer that has
+        one gives the same sample twice.
+        """
+        if self._random_access and self.length and _has_revision(type(self._producer)):
+            count = min(self.length, _CHECKED_SAMPLES)
+            places = np.arange(count, dtype=np.int64) * (self.length - 1) // max(count - 1, 1)
+            numbers = self._select(places) if self._select else places
+            with suppress(Exception):  # a bad sample is reported in its turn, with the run saved
+                self.restart(0)
+                self.checksum = checksum(self._producer, self._runtime.plan.ports, numbers)
 
     def batches(
         self, epoch: int = 0, *, shuffle: bool = False, start: int = 0, mark: Mark | None = None
@@ -134,8 +157,11 @@ class Feed:
                 samples, self.mark = len(numbers), mark or self.mark
                 if not samples or (samples < room and self._drops(samples, done)):
                     break
-                if settings.input_scaling:
-                    scale_inputs(runtime, program.inputs, samples)
+                if scaling := settings.input_scaling:
+                    if settings is not runtime.fitting_settings:
+                        check_fit(runtime, settings)
+                    scale_inputs(runtime, scaling, program.inputs, samples, is_new=self._is_new)
+                    self._is_new = False
                 if samples < wanted or not is_sound():
                     with calling(self._producer, "read" if self._random_access else "fill"):
                         _check(runtime, buffers.batch(numbers), samples, mode)
@@ -158,8 +184,9 @@ class Feed:
         self, epoch: int, shuffle: bool, start: int, mark: Mark | None
     ) -> "Reader | BatchQueue":
         runtime, producer = self._runtime, self._producer
-        key = random_key(runtime.clock.seed, "shuffle", epoch) if shuffle else None
-        order = partial(self._order, key) if self._random_access else None
+        order = (
+            partial(self._order, self._shuffle_key(epoch, shuffle)) if self._random_access else None
+        )
         tells = self._mode == "train" and not order and type(producer).tell is not Producer.tell
         reader, self.mark = Reader(producer, self.length, order, tells=tells), mark
         self.restart(epoch)
@@ -178,6 +205,9 @@ class Feed:
 
         self._queue = BatchQueue(runtime, reader, producer.buffer_size, self._drops_last)
         return self._queue
+
+    def _shuffle_key(self, epoch: int, shuffle: bool) -> int | None:
+        return random_key(self._runtime.clock.seed, "shuffle", epoch) if shuffle else None
 
     def _order(self, shuffle_key: int | None, start: int, stop: int) -> Array:
         places = self._places(shuffle_key, start, stop)
@@ -275,7 +305,7 @@ def feed_one_batch(runtime: Runtime, x: Any, y: Any) -> Program:
         batch.set_input(array, i)
     for i, array in enumerate(labels):
         batch.set_label(array, i)
-    scale_inputs(runtime, batch.inputs, len(batch))
+    scale_lone_batch(runtime, batch.inputs, len(batch), "train")
     _check(runtime, batch, len(batch), "train")
     return runtime.program("train", len(batch))
 

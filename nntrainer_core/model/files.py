@@ -15,7 +15,7 @@ from nntrainer_core.manager import deferred_interrupts
 from nntrainer_core.manager.indirect import is_narrow
 from nntrainer_core.manager.pieces import array_pieces
 from nntrainer_core.model.compiling import rewritten_graph
-from nntrainer_core.model.learning import forget_skipped, known_to_model, take_over
+from nntrainer_core.model.learning import forget_skipped, given_keys, known_to_model, take_over
 from nntrainer_core.model.matching import LoadReport, match, refuse_misfits
 from nntrainer_core.model.pretrained import runner_name
 from nntrainer_core.model.runtime import Runtime
@@ -36,10 +36,10 @@ def load(
     keywords: Mapping[str, Any],
     skip: Sequence[str] = (),
 ) -> Runtime:
-    if (runner := runner_name(path, app)) and not is_description(path, app):
+    if runner := runner_for(path, app):
         from nntrainer_core.model.importing import load_pretrained
 
-        return load_pretrained(path, runner, app, overrides, dict(keywords), skip)
+        return load_pretrained(path, runner, app, overrides, keywords, skip)
     with reading(path, app, "read_base") as reader:
         if reader.read_base(path):
             raise Error(
@@ -51,9 +51,10 @@ def load(
     if reader.holds_weights:
         with runtime.entered():
             report = load_weights(runtime, path, progress=not skip, skip=skip, partial=None)
-            given = {*keywords, *(key.lower().removeprefix("model.") for key in overrides)}
-            forget_skipped(runtime, report.loaded, given)
-            runtime.changed |= {weight.name for weight in runtime.plan.weights} - {*report.loaded}
+            forget_skipped(runtime, report.loaded, given_keys(overrides, keywords))
+            runtime.provenance.note_changed(
+                {w.name for w in runtime.plan.weights} - {*report.loaded}
+            )
     elif skip:
         raise Error("it holds no weights, so there are none to skip", place=Place(file=str(path)))
     return runtime
@@ -71,10 +72,13 @@ def description_in(
     return from_sections(overridden(sections, reader.overrides), app, keywords), reader
 
 
-def is_description(path: Path, app: AppContext) -> bool:
+def runner_for(path: Path, app: AppContext) -> str | None:
+    """The runner that reads the file as a model. A format that describes models comes first."""
+    runner = runner_name(path, app)
     with suppress(Error):
-        return _describes(format_for(path, app))
-    return False
+        if runner and _describes(format_for(path, app)):
+            return None
+    return runner
 
 
 def load_weights(
@@ -113,9 +117,9 @@ def load_weights(
         if len(weights) == len(whole.weights) or (base and not skip):
             runtime.holds_half_a_step = False
         if base:
-            runtime.changed.update(weights)
+            runtime.provenance.note_changed(weights)
         elif len(weights) == len(whole.weights):
-            runtime.stands_in_a_file()
+            runtime.provenance.note_whole_file(runtime.plan)
     return report
 
 
@@ -184,7 +188,7 @@ def save(
         if settings.save_path is None or settings.save_path.resolve() != path.resolve():
             changes |= dict.fromkeys(["save_path", "save_best_path", "memory_budget", "swap_dir"])
         description = replace(description, settings=settings.with_properties(**changes))
-    elif runtime.pretrained:
+    elif runtime.provenance.pretrained:
         warnings.warn(
             f"{path} holds the pretrained layers, but not their weights, so a model that is loaded "
             "from it alone starts from random ones. Save to a .safetensors file.",
@@ -195,7 +199,7 @@ def save(
     with atomic_write(path) as file, located(Place(file=str(path))):
         writer.write(file, snapshot)
     if writer.holds_weights and not part:
-        runtime.stands_in_a_file()
+        runtime.provenance.note_whole_file(runtime.plan)
 
 
 def _export(runtime: Runtime, path: Path, writer: Format) -> None:
@@ -264,7 +268,7 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
     for node in (network.unfused or network).nodes.values():
         for request in node.contract.weights.values():
             users.setdefault(request.tensor.name, []).append(node.layer)
-    own = runtime.apart_from_base
+    own = runtime.provenance.apart_from_base(runtime.plan)
     changed = sorted(own - {*arena.plan.trainable}) if len(own) < len(arena.plan.weights) else []
     values = arena.target if loading else arena.source
     return Snapshot(
@@ -277,7 +281,7 @@ def _snapshot(runtime: Runtime, *, loading: bool = False) -> Snapshot:
         },
         progress=replace(runtime.progress, changed=tuple(changed)),
         users=users,
-        pretrained=runtime.pretrained,
+        pretrained=runtime.provenance.pretrained,
     )
 
 

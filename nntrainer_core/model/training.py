@@ -104,6 +104,8 @@ def fit(
         # Whatever can be refused is refused before the first step, not an hour after it.
         feeds = _open(runtime, data_sets, epochs, stack)
         _check_saving(runtime, save_path, validates="valid_set" in feeds)
+        if epochs:
+            feeds["train_set"].take_checksum()
         check_position(runtime, data_sets["train_set"], feeds["train_set"])
         stack.callback(note_position, runtime, data_sets["train_set"], feeds["train_set"])
         _check_learning(runtime, epochs)
@@ -176,7 +178,8 @@ class _Loop:
         state = runtime.run_state
         with deferred_interrupts():
             runtime.epoch += 1
-            state.samples, state.loss, state.length, state.mark = 0, 0.0, None, None
+            state.samples, state.loss = 0, 0.0
+            state.length = state.checksum = state.mark = None
             self._unsaved = True
         run.history.append(EpochResult(run.epoch, run.loss, run.samples, seconds, validation))
         if validation:
@@ -213,7 +216,8 @@ class _Loop:
                         run.samples += program.samples
                         run.loss += (run.step_loss - run.loss) * program.samples / run.samples
                         state.samples, state.loss = run.samples, run.loss
-                        state.length, state.mark = feed.length, feed.mark
+                        state.length, state.checksum = feed.length, feed.checksum
+                        state.mark = feed.mark
                         self._unsaved = runtime.has_read_data = True
                 if listened_to:
                     on_step_end(run=run)
@@ -298,6 +302,6 @@ def _check_saving(runtime: Runtime, save_path: Path | None, *, validates: bool) 
 
 def _check_learning(runtime: Runtime, epochs: int) -> None:
     settings = runtime.description.settings
-    chosen = settings.train_only or settings.freeze or runtime.pretrained
+    chosen = settings.train_only or settings.freeze or runtime.provenance.pretrained
     if epochs and chosen and not runtime.plan.trainable:
         warnings.warn("every weight is frozen, so training changes nothing", stacklevel=4)

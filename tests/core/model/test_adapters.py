@@ -1,5 +1,8 @@
 """LoRA by pattern, merging, and adapter files."""
 
+from dataclasses import replace
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +74,35 @@ def test_a_pattern_reaches_an_adapted_layers_weights_by_singling_them_out():
     model.fit(X, Y % 2)
     moved = tuple(n for n, w in model.weights.items() if not np.array_equal(w, before[n]))
     assert moved == model.weights.trainable == ("fc/bias", "fc/loraB", *HEAD)
+
+
+@pytest.mark.parametrize("keys", [{}, {"freeze": "fc"}, {"train_only": "head, */bias"}])
+@pytest.mark.parametrize("pattern", ["*", "fc", "ATT*"])
+def test_set_trainable_freezes_all_of_an_adapted_layer_and_gives_it_back(keys, pattern):
+    model = network(lora="fc, attention", **keys)
+    before, weights = model.weights.trainable, dict(model.weights)
+    model.set_trainable(pattern, False)
+    left = tuple(name for name in before if not fnmatch(name.partition("/")[0], pattern.lower()))
+    model.save("m.safetensors")
+    assert model.weights.trainable == nn.Model.load("m.safetensors").weights.trainable == left
+    for _ in range(2):  # A has no gradient while B is zero
+        model.train_step(X, Y % 2)
+    assert tuple(n for n, w in model.weights.items() if not np.array_equal(w, weights[n])) == left
+    model.set_trainable(pattern, True)
+    assert {*before} <= {*model.weights.trainable}
+    assert not {"fc/weight", "attention/query_fc_weight"} & {*model.weights.trainable}
+
+
+def test_set_trainable_unfreezes_factors_that_a_key_froze():
+    model = network(lora="fc", train_only="head", freeze="*lora*")
+    model.set_trainable("fc", True)
+    assert model.weights.trainable == ("fc/loraA", "fc/loraB", *HEAD)
+
+
+def test_factors_that_are_added_after_a_freeze_train():
+    (model := network(lora="fc")).set_trainable("*", False)
+    model.save("m.safetensors")
+    assert nn.Model.load("m.safetensors", lora="fc, attention").weights.trainable == FACTORS
 
 
 def test_layers_that_share_weights_are_adapted_and_merged_together():
@@ -148,6 +180,26 @@ def test_a_pretrained_file_is_a_base_for_the_model_that_had_it_as_a_backbone(tmp
     assert model.weights["backbone/hidden/loraB"].any()
     model.save_adapter("me.safetensors")
     assert same_weights(nn.Model.load("net.toy", adapter="me.safetensors", app_context=app), model)
+
+
+def test_a_runners_keys_reach_the_base_as_overrides_too(tmp_path):
+    class Choosy(Toy):
+        version: int = 1
+
+        def read(self, source):
+            network = super().read(source)
+            scaled = {"hidden/weight": lambda: network.weights["hidden/weight"]() * self.version}
+            return replace(network, weights=network.weights | scaled)
+
+    (tmp_path / "net.choosy").touch()
+    (app := nn.AppContext(tmp_path)).register(Choosy)
+    load = partial(nn.Model.load, "net.choosy", app_context=app)
+    model = load(overrides={"backbone.version": "2"}, train_only="top")
+    model.save_adapter("me.safetensors")
+    for keys in ({"version": 2}, {"overrides": {"backbone.version": "2"}}):
+        assert same_weights(load(adapter="me.safetensors", **keys), model)
+    with pytest.raises(nn.Error, match="for another base"):
+        load(adapter="me.safetensors")
 
 
 def test_load_weights_swaps_adapters_and_one_for_another_base_changes_nothing():
