@@ -11,6 +11,8 @@ from nntrainer_core.kernels._activations import (
     ELEMENTWISE,
     activation_derivative,
     activation_forward,
+    clamp_derivative,
+    clamp_forward,
     softmax_derivative,
     softmax_forward,
 )
@@ -173,6 +175,8 @@ __all__ = [
     "centroid_scores",
     "centroid_update",
     "channelwise",
+    "clamp_derivative",
+    "clamp_forward",
     "column_sums",
     "conv2d_derivative",
     "conv2d_forward",

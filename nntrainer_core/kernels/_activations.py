@@ -88,6 +88,35 @@ def activation_derivative(
     )
 
 
+def clamp_forward(x: Array, low: float, high: float, out: Array, *, threads: int = 1) -> None:
+    """out = min(max(x, low), high), where low <= high. Either may be infinite."""
+    call = Call("clamp_forward", threads)
+    call.run(
+        "clamp_forward",
+        x=call.reads("x", x),
+        out=call.writes("out", out, x.size, ("x",)),
+        count=x.size,
+        low=low,
+        high=high,
+    )
+
+
+def clamp_derivative(
+    y: Array, low: float, high: float, dy: Array, dx: Array, *, threads: int = 1
+) -> None:
+    """dx = 0 where the output y is at a bound, and dy elsewhere."""
+    call = Call("clamp_derivative", threads)
+    call.run(
+        "clamp_derivative",
+        x=call.reads("y", y),
+        dy=call.reads("dy", dy, y.size),
+        out=call.writes("dx", dx, y.size, ("y", "dy")),
+        count=y.size,
+        low=low,
+        high=high,
+    )
+
+
 def softmax_forward(x: Array, out: Array, *, threads: int = 1) -> None:
     """out = eˣ / Σ eˣ over the last axis."""
     call = Call("softmax_forward", threads)

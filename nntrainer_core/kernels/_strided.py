@@ -10,7 +10,9 @@ from nntrainer_core.errors import suggestion
 from nntrainer_core.kernels._call import Array, Call, Pointer, Shape
 from nntrainer_core.kernels._native import lib
 
-Operation: TypeAlias = Literal["add", "subtract", "multiply", "divide"]
+Operation: TypeAlias = Literal[
+    "add", "subtract", "multiply", "divide", "maximum", "minimum", "exceeds"
+]
 # The fields of `struct nnk_grid`: each axis's length, and its step in a, in b and in out.
 Grid: TypeAlias = tuple[Shape, ...]
 
@@ -20,6 +22,9 @@ _OPERATIONS: dict[str, int] = {
     "subtract": lib.NNK_SUBTRACT,
     "multiply": lib.NNK_MULTIPLY,
     "divide": lib.NNK_DIVIDE,
+    "maximum": lib.NNK_MAXIMUM,
+    "minimum": lib.NNK_MINIMUM,
+    "exceeds": lib.NNK_EXCEEDS,
 }
 
 
@@ -31,7 +36,10 @@ def strided_copy(x: Array, out: Array, *, factor: float = 1.0, threads: int = 1)
 def strided_combine(
     operation: Operation, a: Array, b: Array, out: Array, *, threads: int = 1
 ) -> None:
-    """out = a + b, a - b, a b or a / b. An axis of length 1 is repeated. out may be a or b."""
+    """out = a op b. An axis of length 1 is repeated. out may be a or b.
+
+    `maximum` and `minimum` keep a NaN. `exceeds` is 1 where a > b, 1/2 where a = b, and else 0.
+    """
     call = _StridedCall("strided_combine", threads)
     if operation not in _OPERATIONS:
         hint = suggestion(str(operation), _OPERATIONS)

@@ -107,6 +107,8 @@ def good_calls():
         "apply_mask": ([f(4, 4, dtype=np.uint8), *f(2, 4, 30)], "dx"),
         "activation_forward": (["relu", f(6), f(6)], "out"),
         "activation_derivative": (["relu", f(6), f(6), f(6)], "dx"),
+        "clamp_forward": ([f(6), 0.0, 1.0, f(6)], "out"),
+        "clamp_derivative": ([f(6), 0.0, 1.0, f(6), f(6)], "dx"),
         "softmax_forward": ([*f(2, 2, 3)], "out"),
         "softmax_derivative": ([*f(3, 2, 3)], "dx"),
         "sgd_update": ([f(6), f(6), 0.1, f(6), 0.9], "weight velocity"),

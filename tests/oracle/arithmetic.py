@@ -102,6 +102,30 @@ def divide(site, a, b):
     return a / b, lambda dy: [dy / b, summed_to(-dy * a / b**2, b)]
 
 
+def chosen(a, b, sign):
+    share = (1 + np.sign(sign * (a - b))) / 2
+    return np.where(share, a, b), lambda dy: [dy * share, summed_to(dy * (1 - share), b)]
+
+
+@kind(**BROADCASTING)
+def maximum(site, a, b):
+    return chosen(a, b, 1)
+
+
+@kind(**BROADCASTING)
+def minimum(site, a, b):
+    return chosen(a, b, -1)
+
+
+def draw_clamp(random, shape):
+    return sometimes(random, 0.7, low=[-0.7, -0.2], high=[0.4, 1.5])
+
+
+@kind(draw=draw_clamp, frequency=RARE)
+def clamp(site, x, *, low=-np.inf, high=np.inf):
+    return x.clip(low, high), lambda dy: dy * ((low < x) & (x < high))
+
+
 @kind(inputs=(2,), frequency=RARE)
 def swiglu(site, a, b):
     gate, slope = swish(a)

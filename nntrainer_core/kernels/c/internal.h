@@ -68,6 +68,8 @@
     X(add_positions, nnk_positions)                 \
     X(activation_forward, nnk_activation)           \
     X(activation_derivative, nnk_activation)        \
+    X(clamp_forward, nnk_clamp)                     \
+    X(clamp_derivative, nnk_clamp)                  \
     X(softmax_forward, nnk_rows)                    \
     X(softmax_derivative, nnk_rows)                 \
     X(mse_forward, nnk_loss)                        \

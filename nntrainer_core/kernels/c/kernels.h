@@ -118,6 +118,14 @@ struct nnk_activation {
     float exponent;
 };
 
+/* Forward, x is the input, and for the derivative the output. */
+struct nnk_clamp {
+    size_t threads, count;
+    const float *x, *dy;
+    float *out;
+    float low, high;
+};
+
 /* softmax and its derivative (x is then the output), standardize and column_sums. */
 struct nnk_rows {
     size_t threads, rows, width;
@@ -163,7 +171,11 @@ struct nnk_grid {
     size_t size[NNK_AXES], a[NNK_AXES], b[NNK_AXES], out[NNK_AXES];
 };
 
-enum nnk_operation { NNK_FIRST, NNK_ADD, NNK_SUBTRACT, NNK_MULTIPLY, NNK_DIVIDE };
+/* NNK_EXCEEDS is 1 where a > b, 1/2 where they are equal, and otherwise 0. */
+enum nnk_operation {
+    NNK_FIRST, NNK_ADD, NNK_SUBTRACT, NNK_MULTIPLY, NNK_DIVIDE, NNK_MAXIMUM, NNK_MINIMUM,
+    NNK_EXCEEDS
+};
 
 /* At each place of `kept`, out = factor (a op b). strided_sum adds that up over `summed`. */
 struct nnk_strided {

@@ -6,15 +6,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 import nntrainer_core as nn
 
 Read = Callable[[], nn.Array]
+
+LARGEST = float(np.finfo(np.float32).max)
 
 # A saved model has a section for each layer, beside these.
 _SECTIONS = ("model", "optimizer", "learningratescheduler", "dataset")
 _DATA_SECTIONS = ("train_set", "valid_set", "test_set")
 _LONGEST_NAME = 200
 _NODES_SHOWN = 5
+# The clamps that a convolution can apply itself.
+_RECTIFIERS: Mapping[tuple[float, float], str] = {(0, math.inf): "relu", (0, 6): "relu6"}
 
 
 class Builder:
@@ -57,22 +63,12 @@ class Builder:
 
     def clamp(self, name: str, x: str, low: float = -math.inf, high: float = math.inf) -> str:
         """min(max(x, low), high), where low <= high."""
-        if (low, high) == (0, 6):
-            return self.add("activation", name, [x], activation="relu6")
-        for bound, sign in ((low, -1), (high, 1)):
-            if (bound, sign) == (0, -1):
-                x = self.add("activation", name, [x], activation="relu")
-            elif bound * sign < 0:
-                # Counted from the bound, a floor such as 1e-9 is not lost beside a large value.
-                x = self.add("rescale", f"{name}.within", [x], factor=-sign, offset=sign * bound)
-                x = self.add("activation", f"{name}.kept", [x], activation="relu")
-                x = self.add("rescale", name, [x], factor=-sign, offset=bound)
-            elif abs(bound) < 1e38:
-                # Taking the excess away leaves the values within the bounds exactly as they are.
-                excess = self.add("rescale", f"{name}.past", [x], factor=sign, offset=-sign * bound)
-                excess = self.add("activation", f"{name}.excess", [excess], activation="relu")
-                x = self.add("subtract" if sign > 0 else "add", name, [x, excess])
-        return x
+        if function := _RECTIFIERS.get((low, high)):
+            return self.add("activation", name, [x], activation=function)
+        bounds = {"low": low} if low > -math.inf else {}
+        bounds |= {"high": high} if high < math.inf else {}
+        finite = {key: min(max(bound, -LARGEST), LARGEST) for key, bound in bounds.items()}
+        return self.add("clamp", name, [x], **finite) if finite else x
 
     def network(self, outputs: Sequence[str] = (), **settings: Any) -> nn.Pretrained:
         return nn.Pretrained(self.layers, self.weights, outputs, settings)

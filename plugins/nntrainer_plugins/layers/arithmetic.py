@@ -13,7 +13,7 @@ from nntrainer_plugins.layers.axes import misfit, repeats_into, two_inputs
 
 
 class BinaryLayer(nn.Layer):
-    operation: ClassVar[Literal["add", "subtract", "multiply", "divide"]]
+    operation: ClassVar[Literal["add", "subtract", "multiply", "divide", "maximum", "minimum"]]
     derivative_reads: ClassVar[tuple[str, ...]] = ()
 
     def finalize(self, ctx: nn.InitContext) -> None:

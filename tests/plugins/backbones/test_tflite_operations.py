@@ -190,3 +190,18 @@ def test_dynamic_range_weights_are_dequantised(tmp_path):
     net.op("FULLY_CONNECTED", inputs, (), "FullyConnected")
     found = nn.Model.load(net.save(tmp_path / "n.tflite")).predict(x)
     np.testing.assert_allclose(found, x @ (stored.T * scale), rtol=1e-4, atol=1e-5)
+
+
+def test_bounds_hold_exactly_at_any_distance(tmp_path):
+    net, x = Net(6), np.array([[-np.inf, -1e9, 1e-9, 0.7, 1e9, np.inf]], np.float32)
+    others = net.constant(-5.0), net.constant(5.0), net.constant(np.arange(6.0))
+    ends = [
+        net.op(kind, [other, net.x])
+        for kind in ("MAXIMUM", "MINIMUM")
+        for other in (*others, net.op("NEG", [net.x]))
+    ]
+    unit = net.op("RELU_N1_TO_1", [net.x])
+    ends += [unit, net.op("MINIMUM", [net.op("MAXIMUM", [unit, others[1]]), net.constant(2.0)])]
+    path = net.save(tmp_path / "n.tflite", *ends)
+    for ours, theirs in zip(nn.Model.load(path).predict(x), litert(path, x), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -43,6 +43,30 @@ static void activation_derivative(const void *arguments) {
     nnk_parallel_for(chain_range, a, a->count, a->kind <= NNK_TANH ? 1 : 4, a->threads);
 }
 
+static void clamp_range(const void *arguments, size_t begin, size_t end) {
+    const struct nnk_clamp c = *(const struct nnk_clamp *)arguments;
+    for (size_t i = begin; i < end; i += LANES)
+        store_up_to(c.out + i, within(load_up_to(c.x + i, end - i), c.low, c.high), end - i);
+}
+
+static void clamp_forward(const void *arguments) {
+    const struct nnk_clamp *c = arguments;
+    nnk_parallel_for(clamp_range, c, c->count, 1, c->threads);
+}
+
+static void clamp_chain_range(const void *arguments, size_t begin, size_t end) {
+    const struct nnk_clamp c = *(const struct nnk_clamp *)arguments;
+    for (size_t i = begin; i < end; i += LANES) {
+        floats y = load_up_to(c.x + i, end - i), dy = load_up_to(c.dy + i, end - i);
+        store_up_to(c.out + i, keep(~((y <= c.low) | (y >= c.high)), dy), end - i);
+    }
+}
+
+static void clamp_derivative(const void *arguments) {
+    const struct nnk_clamp *c = arguments;
+    nnk_parallel_for(clamp_chain_range, c, c->count, 1, c->threads);
+}
+
 /* Returns the sum of e^(x - shift) over a row, and stores the terms unless out is NULL. */
 static double exponentiate_row(const float *x, size_t width, float shift, float *out) {
     struct total sum = {0};

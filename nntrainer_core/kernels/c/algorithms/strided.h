@@ -70,6 +70,9 @@ INLINE floats operate(enum nnk_operation operation, const struct nnk_grid *grid,
     floats y = load_stepped(b + i * grid->b[LAST_AXIS], grid->b[LAST_AXIS], left);
     if (operation == NNK_MULTIPLY) return x * y;
     if (operation == NNK_DIVIDE) return x / y;
+    if (operation == NNK_MAXIMUM) return choose(y != y, y, at_least(x, y));
+    if (operation == NNK_MINIMUM) return choose(y != y, y, at_most(x, y));
+    if (operation == NNK_EXCEEDS) return choose(x > y, splat(1), keep(x == y, splat(0.5f)));
     return operation == NNK_ADD ? x + y : x - y;
 }
 
@@ -95,6 +98,9 @@ static void strided_combine_range(const void *arguments, size_t begin, size_t en
     case NNK_SUBTRACT: combine_places(NNK_SUBTRACT, arguments, begin, end); break;
     case NNK_MULTIPLY: combine_places(NNK_MULTIPLY, arguments, begin, end); break;
     case NNK_DIVIDE: combine_places(NNK_DIVIDE, arguments, begin, end); break;
+    case NNK_MAXIMUM: combine_places(NNK_MAXIMUM, arguments, begin, end); break;
+    case NNK_MINIMUM: combine_places(NNK_MINIMUM, arguments, begin, end); break;
+    case NNK_EXCEEDS: combine_places(NNK_EXCEEDS, arguments, begin, end); break;
     }
 }
 

@@ -19,6 +19,9 @@ static double operated(enum nnk_operation operation, double a, double b) {
     case NNK_SUBTRACT: return a - b;
     case NNK_MULTIPLY: return a * b;
     case NNK_DIVIDE: return a / b;
+    case NNK_MAXIMUM: return a < b || isnan(b) ? b : a;
+    case NNK_MINIMUM: return a > b || isnan(b) ? b : a;
+    case NNK_EXCEEDS: return a > b ? 1 : a == b ? 0.5 : 0;
     }
     return a;
 }

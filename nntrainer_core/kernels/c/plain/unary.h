@@ -91,3 +91,15 @@ static void activation_derivative(const void *arguments) {
     for (size_t i = 0; i < a->count; i++)
         a->out[i] = (float)(a->dy[i] * unary_slope(a->kind, a->x[i], a->exponent));
 }
+
+static void clamp_forward(const void *arguments) {
+    const struct nnk_clamp *c = arguments;
+    for (size_t i = 0; i < c->count; i++)
+        c->out[i] = c->x[i] < c->low ? c->low : c->x[i] > c->high ? c->high : c->x[i];
+}
+
+static void clamp_derivative(const void *arguments) {
+    const struct nnk_clamp *c = arguments;
+    for (size_t i = 0; i < c->count; i++)
+        c->out[i] = c->x[i] <= c->low || c->x[i] >= c->high ? 0 : c->dy[i];
+}

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from nntrainer_plugins.backbones.building import LARGEST
 from nntrainer_plugins.backbones.onnx.folding import cast_type, clip_bounds
 from nntrainer_plugins.backbones.onnx.graph import Op
 from nntrainer_plugins.backbones.onnx.patterns import absorbed, layer_normalization
 from nntrainer_plugins.backbones.onnx.shapes import broadcast
 from nntrainer_plugins.backbones.onnx.values import (
-    LARGEST,
     Known,
     Step,
     UnsupportedError,
@@ -103,14 +103,13 @@ def _clamp(name: str, x: Value, low: float, high: float) -> View:
 
 
 def _extreme(op: Op, a: Value, b: Value) -> Value:
-    """max(a, b) = a + relu(b - a), and min(a, b) = a - relu(a - b)."""
     a, b = (b, a) if isinstance(a, Known) else (a, b)
+    shape = broadcast(a.shape, b.shape)
     if (c := number(b)) is not None:
         bounds = (c, math.inf) if op.type == "Max" else (-math.inf, c)
-        return _clamp(op.label, a, *bounds).expanded(broadcast(a.shape, b.shape))
-    gap = combine("subtract", op.label, *((b, a) if op.type == "Max" else (a, b)))
-    excess = activation("relu", op.label, gap)
-    return _like(a, combine("add" if op.type == "Max" else "subtract", op.label, a, excess))
+        return _clamp(op.label, a, *bounds).expanded(shape)
+    x, y = (as_view(each, beside=(a, b)).expanded(shape) for each in (a, b))
+    return _like(a, _layer("maximum" if op.type == "Max" else "minimum", op.label, x, y))
 
 
 def hard_sigmoid_line(op: Op) -> tuple[float, float]:

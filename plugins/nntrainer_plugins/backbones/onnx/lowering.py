@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nntrainer_core as nn
-from nntrainer_plugins.backbones.building import Builder
+from nntrainer_plugins.backbones.building import LARGEST, Builder
 from nntrainer_plugins.backbones.onnx.tracing import needed_steps
 from nntrainer_plugins.backbones.onnx.values import (
-    LARGEST,
     Dims,
     Known,
     Step,

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from nntrainer_plugins.backbones.building import LARGEST
 from nntrainer_plugins.backbones.onnx import patterns
 from nntrainer_plugins.backbones.onnx.arithmetic import combine, unary, where
 from nntrainer_plugins.backbones.onnx.graph import Op, axis_in
 from nntrainer_plugins.backbones.onnx.shapes import broadcast, reduced_axes
 from nntrainer_plugins.backbones.onnx.values import (
-    LARGEST,
     Known,
     Step,
     UnsupportedError,

@@ -13,10 +13,10 @@ from typing import Any, Self
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.backbones.building import LARGEST
 
 Dims = tuple[int, ...]
 
-LARGEST = float(np.finfo(np.float32).max)
 MAX_RANK = 16
 MAX_VALUES = 1 << 40
 MAX_FOLDED_VALUES = 1 << 26

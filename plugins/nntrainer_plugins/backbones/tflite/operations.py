@@ -176,7 +176,7 @@ def _combined(call: Call, type_name: str, a: Value, b: Value) -> Value:
     pairs = list(zip(a.shape, b.shape, strict=True))
     call.require(all(m == n or 1 in (m, n) for m, n in pairs), "joins shapes that do not fit")
     shape = tuple(map(max, pairs))
-    if a.shape != shape and type_name in ("add", "multiply"):
+    if a.shape != shape and type_name not in ("subtract", "divide"):
         a, b = b, a
     if a.shape != shape:
         raise Unsupported("that repeats its first input")
@@ -191,8 +191,8 @@ def _number(call: Call, stored: Tensor) -> float:
 
 def _extreme(call: Call, *, maximum: bool) -> Value:
     swapped = isinstance(call.input(0), Tensor)
-    if isinstance(other := call.input(int(not swapped)), Value):
-        raise Unsupported("of two values")
+    if isinstance(other := call.input(int(not swapped)), Value) or math.prod(other.shape) != 1:
+        return _arithmetic(call, "maximum" if maximum else "minimum")
     bound = _number(call, other)
     bounds = (bound, math.inf) if maximum else (-math.inf, bound)
     return call.clamped(call.value(int(swapped)), *bounds)

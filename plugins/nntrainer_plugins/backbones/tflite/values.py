@@ -157,12 +157,6 @@ class Call:
     def clamped(self, x: Value, low: float, high: float) -> Value:
         if low <= x.bounds[0] and x.bounds[1] <= high:
             return x
-        if math.isinf(high - low) or (low, high) == (0, 6):
-            layer = self.builder.clamp(f"{self.name}.clamp", x.layer, low, high)
-            y = Value(layer, x.shape, x.planar)
-        else:  # three passes in place, of which the middle one keeps a bit a value for training
-            step = (high - low) / 6
-            y = self.add("rescale", [x], part="to_6", factor=1 / step, offset=-low / step)
-            y = self.add("activation", [y], part="clamp", activation="relu6")
-            y = self.add("rescale", [y], part="from_6", factor=step, offset=low)
-        return replace(y, bounds=(max(low, x.bounds[0]), min(high, x.bounds[1])))
+        layer = self.builder.clamp(f"{self.name}.clamp", x.layer, low, high)
+        least, most = (min(max(bound, low), high) for bound in x.bounds)
+        return Value(layer, x.shape, x.planar, (least, most))
