@@ -7,9 +7,10 @@ import numpy as np
 
 import nntrainer_core as nn
 from nntrainer_core import kernels
+from nntrainer_plugins.layers.weighted import Fixable
 
 
-class SampleNormalization(nn.Layer):
+class SampleNormalization(Fixable):
     """A subclass's `finalize` says which values share statistics and weights, in `arrange`."""
 
     epsilon: float = nn.prop(default=1e-3, above=0, help="Added under the square root.")
@@ -21,7 +22,12 @@ class SampleNormalization(nn.Layer):
     centred: ClassVar[bool] = False
 
     def request_weights(self, ctx: nn.InitContext, shape: tuple[int, ...]) -> None:
-        ctx.request_weight("gamma", shape, init=self.gamma_initializer, decay=self.weight_decay)
+        self._request(ctx, "gamma", shape, self.gamma_initializer, self.weight_decay)
+
+    def _request(
+        self, ctx: nn.InitContext, name: str, shape: tuple[int, ...], init: str, decay: float
+    ) -> None:
+        ctx.request_weight(name, shape, init=init, decay=decay, trainable=not self.fixed_weights)
 
     def arrange(
         self, ctx: nn.InitContext, axes: tuple[int, int, int], weight_axes: tuple[int, int, int]
@@ -99,7 +105,7 @@ class CentredNormalization(SampleNormalization):
 
     def request_weights(self, ctx: nn.InitContext, shape: tuple[int, ...]) -> None:
         super().request_weights(ctx, shape)
-        ctx.request_weight("beta", shape, init=self.beta_initializer, decay=self.bias_decay)
+        self._request(ctx, "beta", shape, self.beta_initializer, self.bias_decay)
 
 
 class LayerNormalization(CentredNormalization):

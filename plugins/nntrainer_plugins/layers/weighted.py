@@ -6,7 +6,13 @@ from typing import Literal
 import nntrainer_core as nn
 
 
-class WeightedLayer(nn.Layer):
+class Fixable(nn.Layer):
+    fixed_weights: bool = nn.prop(
+        default=False, help="Its weights are constants, which stay even if the layer is unfrozen."
+    )
+
+
+class WeightedLayer(Fixable):
     weight_initializer: nn.InitializerName = nn.prop(
         default="xavier_uniform", help="How the weights start."
     )
@@ -40,7 +46,7 @@ class WeightedLayer(nn.Layer):
             name,
             shape,
             init=init or self.weight_initializer,
-            trainable=trainable,
+            trainable=trainable and not self.fixed_weights,
             order=order,
             l2=l2,
             decay=self.weight_decay,
@@ -54,6 +60,6 @@ class WeightedLayer(nn.Layer):
                 name,
                 (length,),
                 init=self.bias_initializer,
-                trainable=trainable,
+                trainable=trainable and not self.fixed_weights,
                 decay=self.bias_decay,
             )

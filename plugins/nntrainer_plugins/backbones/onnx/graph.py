@@ -127,12 +127,28 @@ def read_graph(path: Path) -> Graph:
     if len(graph.node) > MAX_NODES:
         raise nn.Error(f"it has {len(graph.node):,} nodes, but the limit is {MAX_NODES:,}")
     known = {str(tensor.name): _known(tensor, path, values) for tensor, values in stored}
+    ops = [_op(node, opset, path) for node in graph.node]
+    if not any(map(_may_be_weights, known.values())):
+        # Paddle2ONNX, old CNTK and frozen TorchScript write even the parameters as nodes.
+        known |= {op.outputs[0]: values for op in ops if (values := _weights_in(op))}
+        ops = [op for op in ops if not _weights_in(op)]
     return Graph(
-        _labelled([_op(node, opset, path) for node in graph.node]),
+        _labelled(ops),
         _with_roles(known, model),
         {str(each.name): _input(each) for each in graph.input if each.name not in known},
         [str(each.name) for each in graph.output],
     )
+
+
+def _may_be_weights(tensor: object) -> bool:
+    return isinstance(tensor, Known) and tensor.dtype.kind == "f" and tensor.size > 1
+
+
+def _weights_in(op: Op) -> Known | None:
+    if op.type != "Constant" or len(op.outputs) != 1:
+        return None
+    value: Any = op.attributes.get("value")
+    return replace(value, name=op.outputs[0]) if _may_be_weights(value) else None
 
 
 def _known(tensor: onnx.TensorProto, path: Path, values: Stretch | None = None) -> Known:

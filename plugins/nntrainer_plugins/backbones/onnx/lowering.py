@@ -74,6 +74,8 @@ class Lowering:
                 )
         if (reads or type_name == "layer_normalization") and not _is_trained(step):
             properties["trainable"] = False
+            if type_name != "batch_normalization":  # which has statistics to adapt, if unfrozen
+                properties["fixed_weights"] = True
         if owner := self._owners.get(key := _tie(step)):
             return add(type_name, step.name, inputs, shared_from=owner.name, **properties)
         name = add(type_name, step.name, inputs, reads, **properties)
