@@ -24,7 +24,10 @@ from tests.oracle.trial import PlannerMismatchError
 pytestmark = pytest.mark.filterwarnings("ignore:.*this loss (takes logits|is always 0)")
 
 DEFAULT_GRAPHS = 150
-SEEDS = range(max(DEFAULT_GRAPHS, int(os.environ.get("NNTRAINER_RANDOM_GRAPHS", 0))))
+COMPLETING = {158, 159}  # they have the features that the others show only once
+SEEDS = sorted(
+    {*range(max(DEFAULT_GRAPHS, int(os.environ.get("NNTRAINER_RANDOM_GRAPHS", 0)))), *COMPLETING}
+)
 
 
 def check(seed):
