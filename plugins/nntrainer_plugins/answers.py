@@ -37,6 +37,14 @@ def answer_text(answer: Mapping[str, Any]) -> str:
     return _values_text(values)
 
 
+def may_give_logits(model: nn.Model) -> bool:
+    """Whether the answer is one row of values, of which nothing tells if they score classes."""
+    port, *others = model.outputs
+    if others or model.description.loss or _gives_logits(model) or _classifies(model):
+        return False
+    return port.shape.sample_size == port.shape.width > 1
+
+
 def _classifies(model: nn.Model) -> bool:
     """Whether the only output is a softmax over one row or a single sigmoid, or has class names."""
     port, *others = model.outputs

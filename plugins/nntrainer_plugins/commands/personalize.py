@@ -13,9 +13,10 @@ from nntrainer_plugins.commands.arguments import count, path
 from nntrainer_plugins.commands.given_data import add_property_argument, given_properties
 from nntrainer_plugins.commands.wording import plan_totals
 from nntrainer_plugins.personalizing import few_shot
-from nntrainer_plugins.personalizing.features import Features, is_bare, unit_length
+from nntrainer_plugins.personalizing.features import Features, unit_length
 from nntrainer_plugins.personalizing.labelled import Labelled, is_folder
 from nntrainer_plugins.producers.classes import listed
+from nntrainer_plugins.sources import is_bare
 
 LEARNING_RATE = 0.03
 STEPS = 200  # by default, but in no fewer epochs than these

@@ -3,6 +3,7 @@
 import argparse
 import csv
 import io
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import nntrainer_core as nn
-from nntrainer_plugins.answers import answer_text, answers
+from nntrainer_plugins.answers import answer_text, answers, may_give_logits
 from nntrainer_plugins.commands.arguments import (
     add_model_arguments,
     count,
@@ -29,6 +30,7 @@ from nntrainer_plugins.commands.given_data import (
 )
 from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.sample_files import SampleFiles
+from nntrainer_plugins.sources import is_bare
 
 Outputs = list[nn.Array]
 
@@ -81,6 +83,8 @@ class Predict(nn.Command):
             if not samples:
                 raise nn.Error(f"{args.inputs[0]} holds no samples")
             warn_if_untrained(args, model)
+            if not args.output or args.output[0].suffix.lower() == ".csv":
+                _warn_if_raw(args.model, model)
             start_profile(args, model)
             batches = _batches(model, parts)
             records = (
@@ -104,6 +108,16 @@ class Predict(nn.Command):
             if keep:
                 kept.append(record)
         return kept
+
+
+def _warn_if_raw(file: Path, model: nn.Model) -> None:
+    if is_bare(file) and may_give_logits(model):
+        warnings.warn(
+            f"{file} does not say what its output means, so these are the raw values of "
+            f"'{model.outputs[0].name}'. If they are a classifier's logits, "
+            "--set model.loss=cross_softmax gives each sample's class and its probability",
+            stacklevel=1,
+        )
 
 
 def _producers(args: argparse.Namespace, model: nn.Model) -> list[nn.Producer]:

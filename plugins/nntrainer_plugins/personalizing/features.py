@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import nntrainer_core as nn
+from nntrainer_plugins.sources import is_bare
 
 Source: TypeAlias = str | os.PathLike[str] | nn.Layer
 
@@ -78,11 +79,6 @@ class Features:
     def model(self, head: Sequence[nn.Layer], **keywords: Any) -> nn.Model:
         vars(self).pop("alone", None)  # a runner may hold its whole file for the weights
         return nn.Model([*self.layers, *head], **keywords)
-
-
-def is_bare(source: Source) -> bool:
-    """Whether it is a file that says neither how to scale its inputs, nor what its head is."""
-    return str(source).lower().endswith((".onnx", ".tflite"))
 
 
 def _before_classifier(alone: nn.Model) -> str | None:

@@ -135,3 +135,19 @@ def test_a_bad_file_is_named_and_nothing_is_written(run, name, cause):
 
 def test_the_output_must_be_npy(run):
     assert "suffix .npy" in run("predict", "bare.ini", "x.npy", "-o", "bare.ini").error
+
+
+def test_the_logits_of_an_onnx_file_are_called_raw_until_a_loss_says_what_they_are(run):
+    nn.Model([source(2), dense(3, name="fc")], seed=1).save("m.onnx")
+    np.save("x.npy", x := np.array([[3, -4]], np.float32))
+    logits = nn.Model.load("m.onnx").predict(x)[0]
+    raw = run("predict", "m.onnx", "x.npy", "--json")
+    assert raw.json["predictions"][0]["values"] == pytest.approx(logits.tolist())
+    assert "raw values" in raw.err
+    flag = raw.err.partition("--set ")[2].split()[0]
+    named = run("predict", "m.onnx", "x.npy", "--json", "--set", flag)
+    score = np.exp(logits.max()) / np.exp(logits).sum()
+    assert named.json["predictions"] == [pytest.approx({"class": logits.argmax(), "score": score})]
+    assert not named.err
+    nn.Model([source(2), dense(3, activation="softmax")]).save("soft.onnx")
+    assert not run("predict", "soft.onnx", "x.npy").err
