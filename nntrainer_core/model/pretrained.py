@@ -92,7 +92,7 @@ def runner_name(source: Path, app: AppContext) -> str | None:
     if suffix in _suffixes(app):
         return suffix
     is_name = re.fullmatch(r"\w[\w.\-]*/\w[\w.\-]*", str(source))
-    return _BY_NAME if is_name and not os.path.exists(source.parent) else None
+    return _BY_NAME if is_name and not os.path.lexists(source) else None
 
 
 def read_pretrained(source: Path, app: AppContext, keys: Mapping[str, Any]) -> Pretrained:

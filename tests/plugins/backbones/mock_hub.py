@@ -70,6 +70,8 @@ def main():
     warnings.filterwarnings("error", ".*cannot be reached")
     from nntrainer_plugins.backbones import hub_files
 
+    os.chdir(ROOT)
+    os.mkdir("toy")  # a folder with the owner's name must not hide the model
     load("first", "bert")
     load("again", "bert")
     load("revision", "bert", revision="v9")
