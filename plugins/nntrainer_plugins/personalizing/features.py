@@ -1,7 +1,7 @@
 """The layers from a sample to one vector of features."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -40,7 +40,8 @@ class Features:
         if len(alone.outputs) > 1:
             names = ", ".join(port.name.partition("/")[2] for port in alone.outputs)
             raise nn.Error(f"the backbone has several outputs: {names}", key="output_layer")
-        if from_images and "text" in (alone.description.settings.data_notes or {}):
+        text = (alone.description.settings.data_notes or {}).get("text")
+        if from_images and text is not None:
             raise nn.Error("the backbone reads texts, so it needs a CSV file, and not a folder")
         inputs, (channel, height, width) = alone.inputs, alone.outputs[0].shape.sample
         layers, (first, *_, last) = [backbone], inputs[0].shape.sample
@@ -51,7 +52,19 @@ class Features:
             wired = backbone.with_properties(input_layers="image")
             layers = [nn.layer("permute", name="image", **turning), wired]
 
-        if channel > 1 and not channels_last and height * width > 1:
+        # The inputs that have a number for each row of the output, as tokens do.
+        per_row = [
+            p for p in inputs if channel == 1 < height == p.shape.width == p.shape.sample_size
+        ]
+        if isinstance(text, Mapping) and len(inputs) == len(per_row) == 1:
+            # A cut may leave the backbone no mask, and no layer that passes the ids on.
+            inputs = (nn.Port("tokens", inputs[0].shape),)
+            entry = nn.layer("input", name="tokens", input_shape=height)
+            layers = [entry, backbone.with_properties(input_layers="tokens")]
+            layers += _mean_of_tokens(backbone, "tokens", text.get("padding_id", 0))
+        elif masks := [p.name for p in per_row if p.name.endswith("/attention_mask")]:
+            layers += _mean_of_tokens(backbone, masks[0], 0)
+        elif channel > 1 and not channels_last and height * width > 1:
             layers.append(nn.layer("pooling2d", name="pool", pooling="global_average"))
             height, width = 1, channel
         elif channels_last or channel == 1:  # the rows and columns of a map, or tokens
@@ -79,6 +92,15 @@ class Features:
     def model(self, head: Sequence[nn.Layer], **keywords: Any) -> nn.Model:
         vars(self).pop("alone", None)  # a runner may hold its whole file for the weights
         return nn.Model([*self.layers, *head], **keywords)
+
+
+def _mean_of_tokens(backbone: nn.Layer, marks: str, padding_id: int) -> list[nn.Layer]:
+    """Of those for which the layer `marks` does not give `padding_id`."""
+    return [
+        nn.layer("padding_mask", name="padding", input_layers=marks, padding_id=padding_id),
+        nn.layer("activation", name="shares", activation="softmax"),
+        nn.layer("matmul", name="pool", input_layers=["shares", backbone.name]),
+    ]
 
 
 def _before_classifier(alone: nn.Model) -> str | None:

@@ -13,6 +13,7 @@ from PIL import Image
 import nntrainer_core as nn
 from nntrainer_core.cli import main
 from nntrainer_plugins.formats.tensor_file import write_tensors
+from nntrainer_plugins.personalizing.features import Features
 from tests.plugins.backbones.tiny_folders import WORDS, TinyBert, TinyResnet, change, write
 
 PIXELS = np.random.default_rng(0).random((3, 3, 40, 40), np.float32)
@@ -61,6 +62,15 @@ def test_an_encoder_ignores_its_padding_here_and_when_exported(tmp_path):
     ids = np.array([[2, 7, 3, 0, 0, 0, 0, 0, 0]], np.float32)
     found = session.run(None, {session.get_inputs()[0].name: ids})[0]
     assert_close(found.ravel(), twin.embedding("grass"))
+
+
+@pytest.mark.parametrize("cut", ["embeddings.LayerNorm", "encoder.layer.0"])
+def test_features_from_inside_an_encoder_leave_out_the_padding(tmp_path, cut):
+    """With as many places as tokens, there is no padding to leave out."""
+    folder = TinyBert().write(tmp_path)
+    exact = nn.Model.load(folder, output_layer=cut, input_shape=3, **SMALL).predict(["grass"])
+    features = Features.of(folder, from_images=False, output_layer=cut)
+    assert_close(features.model([], **SMALL).predict(["grass"])[0], exact[0].mean(0))
 
 
 def test_an_encoders_gradients_ignore_the_padding(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto
 
 import nntrainer_core as nn
+from nntrainer_plugins.personalizing.features import Features
 from tests.plugins.backbones.onnx_import.gradients import gradients
 from tests.plugins.backbones.onnx_import.nets import types
 
@@ -196,3 +197,11 @@ def test_parameters_that_are_stored_once_only_for_being_equal_stay_apart(net):
     x = net.LayerNormalization(net.MatMul(net.input(4), w), ones)
     model = net.check(net.LayerNormalization(net.MatMul(x, net.Identity(w)), ones))
     assert not any(layer.shared_from for layer in model.description.layers)
+
+
+def test_the_features_of_an_encoder_leave_out_what_its_attention_mask_hides(net):
+    x, mask = net.input(5, 4), net.input(values=MASK, name="attention_mask")
+    y = net.Add(net.Tanh(x), net.Unsqueeze(net.Cast(mask, to=TensorProto.FLOAT), [2]))
+    found = Features.of(net.save(y), from_images=False).model([]).predict([*net.data.values()])
+    kept = np.array(MASK, bool)[..., None]
+    np.testing.assert_allclose(found, np.mean(np.tanh(net.data[x]) + 1, 1, where=kept), 1e-5)
