@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.backbones.stamps import Stamp
 from nntrainer_plugins.formats.streaming import read_into
 from nntrainer_plugins.formats.tensor_file import TensorReader, dtype_name
 from nntrainer_plugins.producers.records import open_regular
@@ -54,8 +55,8 @@ class WeightFile:
             )
         with nn.located(nn.Place(file=str(folder / WEIGHTS))), open_regular(self._path) as file:
             entries = TensorReader(file, self._path).entries
-            self._stamp = _stamp(file.fileno())
-        self._start = self._stamp[0] - max((e.end for e in entries.values()), default=0)
+            self._stamp = Stamp.of(self._path, file.fileno())
+        self._start = self._stamp.size_bytes - max((e.end for e in entries.values()), default=0)
         self._entries = {name.removeprefix(optional_prefix): e for name, e in entries.items()}
         self.names = self._entries.keys()
 
@@ -73,20 +74,14 @@ class WeightFile:
         entry = self._entries[name]
         try:
             with open(self._path, "rb") as file:
-                if _stamp(file.fileno()) != self._stamp:
-                    raise nn.Error(f"{self._path} has changed since the model was described")
+                self._stamp.check(file.fileno())
                 # These pages go back to the system after use, where malloc would keep them.
                 pages = mmap.mmap(-1, entry.end - entry.start, mmap.MAP_PRIVATE)
                 values = np.frombuffer(pages, _STORED[entry.dtype])
                 file.seek(self._start + entry.start)
                 read_into(file, values)
         except OSError as error:
-            raise nn.Error(f"{self._path} cannot be read: {error.strerror or error}") from None
+            raise self._stamp.unreadable(error) from None
         if entry.dtype == "BF16":
             values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
         return values.reshape(entry.shape)
-
-
-def _stamp(descriptor: int) -> tuple[int, int]:
-    status = os.fstat(descriptor)
-    return status.st_size, status.st_mtime_ns

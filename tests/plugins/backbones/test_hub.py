@@ -175,7 +175,9 @@ def test_strange_tensors_long_inputs_and_a_changed_file_are_refused(tmp_path):
     (twin := TinyResnet()).write(tmp_path)
     model = nn.Model.load(tmp_path)
     write(tmp_path, twin.tensors | {"layer1.0.se.conv.weight": np.ones(1)}, {})
-    with pytest.raises(nn.Error, match="has changed since"):
+    with pytest.raises(
+        nn.Error, match=r"model\.safetensors: cannot read its weights: it has changed"
+    ):
         model.predict(PIXELS)
     with pytest.raises(nn.Error, match=r"no plain ResNet has, such as 'layer1.0.se.conv.weight'"):
         nn.Model.load(tmp_path)

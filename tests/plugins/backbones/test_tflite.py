@@ -104,7 +104,7 @@ def test_weights_are_read_late_and_from_the_file_that_was_opened(path):
     np.testing.assert_allclose(kept.predict(X), expected, **CLOSE)
     other.write_bytes(b"")
     changed.plan()
-    with pytest.raises(nn.Error, match="was changed before its weights were read"):
+    with pytest.raises(nn.Error, match=r"\.tflite: cannot read its weights: it has changed"):
         changed.predict(X)
 
 

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.backbones.stamps import Stamp
 
 # Field numbers in onnx.proto. Packed float_data has the same bytes as raw_data would.
 _GRAPH, _INITIALIZER, _VALUES = 7, 5, (4, 9)
@@ -27,32 +28,21 @@ def damaged(cause: str) -> nn.Error:
 class Stretch:
     """Bytes of a file, which must still be as it was when they are read."""
 
-    path: Path
-    version: tuple[int, ...]
+    file: Stamp
     start: int
     size_bytes: int
 
     @classmethod
     def of(cls, path: Path, start: int, size_bytes: int) -> Self:
-        return cls(path, _version(path), start, size_bytes)
+        return cls(Stamp.of(path), start, size_bytes)
 
     def read(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> nn.Array:
         try:
-            if _version(self.path) == self.version:
-                values = np.fromfile(self.path, dtype, math.prod(shape), offset=self.start)
-                return values.reshape(shape)
-            cause = "it has changed"
+            self.file.check()
+            values = np.fromfile(self.file.path, dtype, math.prod(shape), offset=self.start)
         except OSError as error:
-            cause = error.strerror or str(error)
-        raise nn.Error(
-            f"cannot read its weights: {cause}. They are read when the model is first used",
-            place=nn.Place(file=str(self.path)),
-        )
-
-
-def _version(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
+            raise self.file.unreadable(error) from None
+        return values.reshape(shape)
 
 
 def external(model: Path, name: str, entries: dict[str, str], size_bytes: int) -> Stretch:

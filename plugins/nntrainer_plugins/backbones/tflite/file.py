@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 import nntrainer_core as nn
+from nntrainer_plugins.backbones.stamps import Stamp
 from nntrainer_plugins.extras import missing_extra
 
 try:
@@ -102,16 +103,15 @@ class File:
         self.path = path
         self._descriptor = descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, descriptor)
-        self._stamp = self._current_stamp()
-        self.size_bytes = self._stamp[0]
+        self._stamp = Stamp.of(path, descriptor)
+        self.size_bytes = self._stamp.size_bytes
         if os.pread(descriptor, 4, 4) != b"TFL3":
             raise nn.Error("it is not a TFLite model: it lacks the mark 'TFL3' at its fifth byte")
         with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as data, _within_the_file():
             self._parse(_Reader(data))
 
     def read(self, span: range) -> bytes:
-        if self._current_stamp() != self._stamp:
-            raise nn.Error(f"{self.path} was changed before its weights were read. Load it again.")
+        self._stamp.check(self._descriptor)
         with open(self._descriptor, "rb", closefd=False) as file:
             file.seek(span.start)
             return file.read(len(span))
@@ -142,10 +142,6 @@ class File:
         if self.operations:
             struct.pack_into("<I", data, self._operations_at - 4, next(made, 0))
         return bytes(data)
-
-    def _current_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
 
     def _parse(self, read: "_Reader") -> None:
         model = read.at(0)
