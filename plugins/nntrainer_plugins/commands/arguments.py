@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import nntrainer_core as nn
+from nntrainer_plugins.sources import lacks_weights
 
 MODEL_HELP = "an INI file, a checkpoint, or a pretrained model: a file, folder or name on the hub"
 
@@ -111,22 +112,7 @@ def warn_if_untrained(args: argparse.Namespace, model: nn.Model) -> None:
 
 
 def is_untrained(args: argparse.Namespace, model: nn.Model) -> bool:
-    """Whether MODEL is only a description, with weights that no file or backbone gives."""
-    described = _format_of(args.model)
-    if args.weights or args.adapter or described is None or described.holds_weights:
-        return False
-    return len(model.weights.pretrained) < len(model.weights)
-
-
-def holds_weights(file: Path) -> bool:
-    """Whether the suffix picks a format that has weights."""
-    return (found := _format_of(file)) is not None and found.holds_weights
-
-
-def _format_of(file: Path) -> type[nn.Format] | None:
-    app, suffix = nn.AppContext.default(), file.suffix.lower().removeprefix(".")
-    known = any(provider.name == suffix for provider in app.providers(nn.Format.plugin_group))
-    return app.find(nn.Format, suffix) if known else None
+    return not (args.weights or args.adapter) and lacks_weights(args.model, model)
 
 
 def path(text: str) -> Path:

@@ -11,12 +11,12 @@ from nntrainer_plugins.commands.arguments import (
     MODEL_HELP,
     add_matching_arguments,
     add_override_argument,
-    holds_weights,
     is_untrained,
     loading_result,
     path,
     read_model,
 )
+from nntrainer_plugins.sources import holds_weights
 
 
 class Convert(nn.Command):

@@ -12,7 +12,6 @@ from nntrainer_plugins.commands.arguments import (
     add_model_arguments,
     count,
     described_model,
-    holds_weights,
     load_model,
     loading_result,
     path,
@@ -25,6 +24,7 @@ from nntrainer_plugins.commands.given_data import (
 from nntrainer_plugins.commands.profiling import add_profile_arguments, profiled, start_profile
 from nntrainer_plugins.commands.progress import progress_report
 from nntrainer_plugins.commands.wording import plan_totals, score_text
+from nntrainer_plugins.sources import holds_weights
 
 
 class Train(nn.Command):

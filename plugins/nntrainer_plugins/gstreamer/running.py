@@ -3,10 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import nntrainer_core as nn
 from nntrainer_plugins.answers import answer_text, answers
+from nntrainer_plugins.sources import lacks_weights
 
 # A larger buffer takes several steps, so that caps cannot make the arena as large as they like.
 _MAX_BATCH = 32
@@ -30,13 +32,9 @@ def load(properties: Mapping[str, Any]) -> nn.Model:
     model = nn.Model.load(path, adapter=adapter, batch_size=1, **keywords)
     if weights:
         model.load_weights(weights, progress=False)
-    elif not adapter and path.lower().endswith(".ini") and _lacks_weights(model):
+    elif not adapter and lacks_weights(Path(path), model):
         raise nn.Error(f"{path} holds no weights. Give a checkpoint as the model, or weights=FILE.")
     return model
-
-
-def _lacks_weights(model: nn.Model) -> bool:
-    return len(model.weights.pretrained) < len(model.weights)
 
 
 def prepare(model: nn.Model, batch: int) -> None:
