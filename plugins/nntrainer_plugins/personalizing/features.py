@@ -40,7 +40,8 @@ class Features:
         if len(alone.outputs) > 1:
             names = ", ".join(port.name.partition("/")[2] for port in alone.outputs)
             raise nn.Error(f"the backbone has several outputs: {names}", key="output_layer")
-        text = (alone.description.settings.data_notes or {}).get("text")
+        notes: Mapping[str, Any] = alone.description.settings.data_notes or {}
+        text = notes.get("text")
         if from_images and text is not None:
             raise nn.Error("the backbone reads texts, so it needs a CSV file, and not a folder")
         inputs, (channel, height, width) = alone.inputs, alone.outputs[0].shape.sample

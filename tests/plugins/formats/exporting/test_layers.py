@@ -35,6 +35,7 @@ REFUSED = {("cast", "tensor_dtype", "FP16"): ["tflite"]}
 IRRELEVANT = [
     *("*_initializer", "*_decay", "weight_regularizer*", "momentum", "winograd", "keep_means"),
     *("dropout_rate", "*_zoneout_rate", "flip_direction", "random_translate", "max_timestep"),
+    "fixed_weights",
 ]
 
 SEQUENCE, CELL = "1:4:3", "7,5,5"
