@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nntrainer_core as nn
-from nntrainer_plugins.backbones.building import Builder
+from nntrainer_plugins.backbones.building import LARGEST, Builder
 from nntrainer_plugins.backbones.onnx.tracing import needed_steps
 from nntrainer_plugins.backbones.onnx.values import (
-    LARGEST,
     Dims,
     Known,
     Step,
@@ -75,6 +74,8 @@ class Lowering:
                 )
         if (reads or type_name == "layer_normalization") and not _is_trained(step):
             properties["trainable"] = False
+            if type_name != "batch_normalization":  # which has statistics to adapt, if unfrozen
+                properties["fixed_weights"] = True
         if owner := self._owners.get(key := _tie(step)):
             return add(type_name, step.name, inputs, shared_from=owner.name, **properties)
         name = add(type_name, step.name, inputs, reads, **properties)
