@@ -11,7 +11,7 @@ KERAS_VENV := .venv-keras
 
 TURNS := --rounds $(ROUNDS) --threads $(THREADS)
 
-.PHONY: bench bench-all bench-budgets bench-prediction bench-startup
+.PHONY: bench bench-all bench-budgets bench-prediction bench-scaling bench-startup
 
 $(PEER_VENV)/.installed:
 	test -x $(PEER_VENV)/bin/python || $(PYTHON) -m venv $(PEER_VENV)
@@ -28,7 +28,7 @@ bench: $(RUN_ENV) $(PEER_ENV)
 
 bench-all: $(RUN_ENV) $(PEER_ENV) $(KERAS_VENV)/.installed
 	$(PY) bench/compare.py --peer-python $(PEER_PYTHON) --keras-python $(KERAS_VENV)/bin/python \
-		--scaling $(TURNS) $(MODELS)
+		$(TURNS) $(MODELS)
 
 bench-budgets: $(RUN_ENV) $(PEER_ENV)
 	$(PY) bench/budgets.py --peer-python $(PEER_PYTHON) $(TURNS) $(MODELS)
@@ -36,6 +36,9 @@ bench-budgets: $(RUN_ENV) $(PEER_ENV)
 bench-prediction: $(RUN_ENV)
 	$(PY) -m pip install --quiet onnx onnxruntime
 	$(PY) bench/prediction.py $(TURNS)
+
+bench-scaling: $(RUN_ENV)
+	$(PY) bench/scaling.py --threads $(THREADS) $(MODELS)
 
 bench-startup: $(RUN_ENV) $(PEER_ENV)
 	$(PY) bench/startup.py --peer-python $(PEER_PYTHON) --threads $(THREADS)

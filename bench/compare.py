@@ -18,8 +18,6 @@ from turns import (
 
 def compare(model: str, args: argparse.Namespace) -> Results:
     always = {"nntrainer": ours(model, args), **pytorch(model, args)}
-    if args.scaling:
-        always["one thread"] = ours(model, args, "--threads", "1")
     # These two spend most of their time starting, so they take a turn in the first round alone.
     once = {}
     if args.keras_python and model in SEVEN:
@@ -40,9 +38,6 @@ def row(model: str, results: Results, args: argparse.Namespace) -> dict[str, str
     if args.keras_python:
         cells |= {name: ms(name) for name in ("torch.compile", "Keras")}
     cells["speed ratio"] = f"{speed_ratio(results):.2f}"
-    if args.scaling:
-        gain = results.median("one thread") / results.median("nntrainer")
-        cells["over one thread"] = f"{gain:.2f}"
     peak_mib, rival_mib = (results.median(n, "peak_mib") for n in ("nntrainer", results.pytorch))
     arena_bytes = results.median("nntrainer", "arena_bytes")
     return cells | {
@@ -59,7 +54,6 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help=f"by default all: {', '.join(MODELS)}")
     parser.add_argument("--peer-python", required=True, help="a Python that has torch")
     parser.add_argument("--keras-python", help="one that has Keras: adds it, and torch.compile")
-    parser.add_argument("--scaling", action="store_true", help="time one thread of ours too")
     args = parser.parse_args()
     if unknown := set(args.models) - set(MODELS):
         parser.error(f"there is no model {min(unknown)}. Choose from: {', '.join(MODELS)}.")
