@@ -2,6 +2,7 @@
 
 import argparse
 import runpy
+import subprocess
 import sys
 
 import pytest
@@ -36,7 +37,7 @@ def test_the_comparison_takes_medians_against_the_faster_layout():
         "torch": [{"step_ms": ms, "peak_mib": 100} for ms in (1, 8, 9)],
         "torch-nhwc": [{"step_ms": ms, "peak_mib": 200} for ms in (7, 6, 5)],
     }
-    args = argparse.Namespace(keras_python=None, scaling=False)
+    args = argparse.Namespace(keras_python=None)
     row = compare["row"]("m", compare["Results"](runs), args)
     assert " ".join(row.values()) == "m 4 6 1.50 50 200 0.25 21.0 1.050"
 
@@ -51,3 +52,11 @@ def test_the_memory_table_gives_the_growth_after_the_import(tmp_path, monkeypatc
     assert 0 < float(ours[4]) < float(ours[3])
     assert plain[1:7] == ["PyTorch", "-", "333", "33", "111", "1.00"]
     assert checkpointed[5:7] == ["444", "4.00"]
+
+
+def test_the_gain_of_threads_is_the_ratio_of_their_turns():
+    command = [sys.executable, ROOT / "bench/scaling.py", "activity", "--rounds", "1"]
+    table = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+    name, one, several, gain = table.splitlines()[-1].split("|")[1:5]
+    assert name.strip() == "activity"
+    assert float(gain) == pytest.approx(float(one) / float(several), rel=2e-3, abs=0.01)
