@@ -53,18 +53,18 @@ def test_concurrent_callers_get_the_bits_that_they_would_get_alone(bench):
         assert list(callers.map(lambda job: reductions(*job), jobs * 25)) == alone * 25
 
 
-def test_a_product_has_the_same_bits_whoever_takes_its_pieces(bench):
-    """A caller that finds the pool busy takes the other tasks' pieces before it starts those."""
-    a, b = bench.normal(50, 300), bench.normal(300, 1300)
+@pytest.mark.parametrize("threads", [2, 7])
+def test_a_product_returns_only_when_the_work_that_was_passed_on_is_done(bench, threads):
+    """A rehearsal does without the pool. This needs two cores to be likely to find a fault."""
+    a, b = bench.normal(900, 700), bench.normal(700, 900)
+    scratch = bench.scratch(kernels.gemm_scratch_bytes(900, 900, 700, threads))
 
-    def product(_):
-        out = np.ones((50, 1300), np.float32)
-        scratch = np.empty(kernels.gemm_scratch_bytes(50, 1300, 300, 3), np.uint8)
-        kernels.gemm(a, b, out, scratch, accumulate=True, threads=3)
+    def product():
+        out = np.ones((900, 900), np.float32)
+        kernels.gemm(a, b, out, scratch, accumulate=True, threads=threads)
         return out.tobytes()
 
-    with ThreadPoolExecutor(3) as callers:
-        assert set(callers.map(product, range(30))) == {product(0)}
+    assert len({product() for _ in range(20)}) == 1
 
 
 def test_no_task_is_lost_or_run_twice():
