@@ -12,8 +12,10 @@ from nntrainer_core.kernels._native import lib
 from tests.kernels import test_attention as attention
 from tests.kernels import test_batch_norm as batch_norm
 from tests.kernels import test_convolution as convolution
+from tests.kernels import test_direct_convolution as direct
 from tests.kernels import test_gemm as gemm
 from tests.kernels import test_grouped_convolution as grouped
+from tests.kernels import test_joining as joining
 from tests.kernels import test_normalization as normalization
 from tests.kernels import test_recurrent as recurrent
 from tests.kernels import test_winograd as winograd
@@ -96,6 +98,20 @@ def test_a_product(m, n, k, layout):
 def test_what_follows_a_product_or_comes_with_it():
     gemm.test_an_activation_or_its_slope_follows_the_product_once(Walks(), "NN", 90, 400, 300)
     gemm.test_the_sums_of_b_come_with_the_product(Walks(), 40, 901, 301)
+
+
+@pytest.mark.parametrize("update", joining.UPDATES.values(), ids=joining.UPDATES)
+@pytest.mark.parametrize("stride", [1, 2, 5])
+def test_an_update_that_is_joined_to_a_product(bench, update, stride):
+    with rehearsal(stride, passed_on := []):
+        joining.test_every_value_is_updated_once(bench, kernels.isa(), update, 310, 200, 270, 3)
+    assert passed_on[0]
+
+
+def test_what_follows_a_convolution():
+    parts = "scale bias residual relu"
+    direct.test_epilogue(Walks(), "product of several blocks", parts)
+    winograd.check_epilogue(Walks(), (9, 8, 8, 70), 140, parts, in_place=True)
 
 
 @pytest.mark.parametrize(

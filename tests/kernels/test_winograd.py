@@ -98,12 +98,9 @@ def test_blocks_and_tasks_and_that_lean_changes_no_bit(bench, case):
             bench.check_guards()
 
 
-@pytest.mark.parametrize("parts", ["scale", "bias", "residual", "relu", "scale bias residual relu"])
-@pytest.mark.parametrize("in_place", [False, True])
-@pytest.mark.parametrize("image", [(5, 6), (2, 2)])
-def test_epilogue(bench, parts, in_place, image):
-    x, filters, bias, residual = operands(bench, (2, *image, 7), 37, SAME)
-    given = {"scale": bench.normal(37), "bias": bias, "residual": residual, "relu": True}
+def check_epilogue(bench, shape, count, parts, in_place):
+    x, filters, bias, residual = operands(bench, shape, count, SAME)
+    given = {"scale": bench.normal(count), "bias": bias, "residual": residual, "relu": True}
     given = {"bias": None} | {name: given[name] for name in parts.split()}
     expected = reference(x, filters, 0, residual, SAME)[0] * given.get("scale", 1)
     expected += (exact(bias) if "bias" in parts else 0) + given.get("residual", 0)
@@ -111,7 +108,7 @@ def test_epilogue(bench, parts, in_place, image):
     def run(threads):
         out = bench.writable(residual) if in_place else bench.output(*residual.shape)
         options = given | {"residual": out} if in_place and "residual" in parts else given
-        size = kernels.winograd_scratch_bytes("forward", x.shape, 37, SAME, threads)
+        size = kernels.winograd_scratch_bytes("forward", shape, count, SAME, threads)
         kernels.winograd_forward(
             x,
             filters,
@@ -125,6 +122,13 @@ def test_epilogue(bench, parts, in_place, image):
 
     wanted = np.maximum(expected, 0) if "relu" in parts else expected
     bench.compare(run, wanted, tolerance=TOLERANCE, threads=[2])
+
+
+@pytest.mark.parametrize("parts", ["scale", "bias", "residual", "relu", "scale bias residual relu"])
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("image", [(5, 6), (2, 2)])
+def test_epilogue(bench, parts, in_place, image):
+    check_epilogue(bench, (2, *image, 7), 37, parts, in_place)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
