@@ -13,8 +13,8 @@ enum {
     STREAMED_PIXELS = 64, /* With more, packing the filters pays. */
 };
 
-/* Each task has `copies` of the filters, a stage and pixels of dy, in that order. The copies are one,
- * or the gradient of each of its pieces. There are no tasks if the pass is not direct. */
+/* Each task has `copies` of the filters, a stage and pixels of dy, in that order. A gradient has a
+ * copy for each piece, and other passes one. There are no tasks if the pass is not direct. */
 struct direct_layout {
     struct cutting cutting;
     size_t copies, filter_floats, stage_floats, dy_floats;

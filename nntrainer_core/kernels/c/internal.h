@@ -175,8 +175,8 @@ void nnk_parallel(nnk_task task, const void *context, size_t tasks);
 /* The same, but if there is one task or the pool is busy, it runs nothing and returns false. */
 bool nnk_try_parallel(nnk_task task, const void *context, size_t tasks);
 
-/* For a task that the pool runs: has the same function called once more, with some index but 0. No
- * more calls may be waiting or running than there are tasks. */
+/* For a task that the pool runs: has the same function called once more, with some index but 0.
+ * Fewer calls than there are tasks may then be waiting to begin. */
 void nnk_add_task(void);
 
 /* Selects round-to-nearest with denormals flushed, and returns the state to restore. */

@@ -37,8 +37,8 @@ struct nnk_recorded {
 /* Runs the calls in turn. Returns `count`, or the index of the first whose report is unexpected. */
 size_t nnk_replay(const struct nnk_recorded *calls, size_t count);
 
-/* For tests, while no kernel runs. Unless `stride` is 0, the tasks of a walk (walks.h) run one after
- * another, backward if it is odd, and pass work on at every stride-th chance, however little it is.
+/* For tests, while no kernel runs. Unless `stride` is 0, the tasks of a walk (walks.h) run in
+ * turn, backward if it is odd, and pass work on at every stride-th chance, however little it is.
  * Returns how many parts were passed on like that since the last call. */
 size_t nnk_rehearse_walks(size_t stride);
 
@@ -492,10 +492,12 @@ struct nnk_shuffle {
     uint64_t key, start, length;
 };
 
-/* Scratch may start at any address. Its size is the same on every instruction set, and never
- * shrinks when another argument grows. A convolution is sized as the product that it amounts to. */
 /* The most pieces (pieces.h) that one task has, if each has so many floats of sums. */
 size_t nnk_most_pieces(size_t threads, size_t sum_floats);
+
+/* Scratch may start at any address. Its size is the same on every instruction set, and never
+ * shrinks when the batch grows. It may with more threads, which can have fewer pieces in all.
+ * A convolution is sized as the product that it amounts to. */
 size_t nnk_gemm_scratch_bytes(size_t m, size_t n, size_t k, size_t threads);
 size_t nnk_conv_scratch_bytes(size_t m, size_t n, size_t k, size_t threads);
 uint64_t nnk_batch_norm_scratch_bytes(size_t count, size_t channels, size_t threads);

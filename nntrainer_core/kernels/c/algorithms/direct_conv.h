@@ -113,7 +113,8 @@ static void stage_scene(struct staging *s, struct range wanted) {
     s->next = (struct upcoming){s->a->x + read,
                                  smaller(unread, images * rows * g->y.stride * row_floats)};
     if (!s->stage) {
-        s->x = s->a->x + image * s->image_step + top * s->row_step + x * g->x.stride * s->pixel_step;
+        s->x = s->a->x + image * s->image_step + top * s->row_step +
+               x * g->x.stride * s->pixel_step;
         return;
     }
     s->x = s->stage;
