@@ -34,11 +34,6 @@ struct winograd_blocks {
     bool keep_b; /* All of B fits in scratch, so only the first block transforms it. */
 };
 
-/* The size of the fewest equal parts of `whole` that are at most `limit`, a multiple of `unit`. */
-INLINE size_t block_extent(struct range whole, size_t limit, size_t unit) {
-    return round_up(divide_up(size_of(whole), divide_up(size_of(whole), limit)), unit);
-}
-
 /* Rows go in pairs, and those of a transposed A are written as vectors. */
 INLINE size_t winograd_row_unit(const struct winograd_product *w) {
     return w->gradient ? MAX_LANES : 2;
@@ -63,12 +58,12 @@ static struct winograd_blocks cut_blocks(const struct winograd_grid *grid, size_
                          (chunks > 1 ? panels : 1) * point_step(KEPT_ROWS, WINO_PANEL);
     struct winograd_blocks b = {.whole = whole, .width = panels * WINO_PANEL, .chunks = chunks};
     b.keep_b = !grid->product->gradient && kept_floats <= layout->spare_floats;
-    b.height = block_extent(whole.rows, b.keep_b ? smaller(KEPT_ROWS, layout->rows) : layout->rows,
-                            winograd_row_unit(grid->product));
+    size_t tallest = b.keep_b ? smaller(KEPT_ROWS, layout->rows) : layout->rows;
+    b.height = even_part(size_of(whole.rows), tallest, winograd_row_unit(grid->product));
     /* With one chunk of k, each panel of sums is finished before the next begins. */
     if (chunks > 1 && !b.keep_b) {
         size_t held = layout->spare_floats / point_step(b.height, WINO_PANEL);
-        b.width = block_extent(whole.columns, held * WINO_PANEL, WINO_PANEL);
+        b.width = even_part(size_of(whole.columns), held * WINO_PANEL, WINO_PANEL);
     }
     return b;
 }
