@@ -96,7 +96,7 @@ def test_sums_of_millions_do_not_drift(bench, isa):
     "shape",
     [
         *((2, rows, columns) for rows in (0, 1, 3, 4, 17) for columns in (0, 1, 3, 5, 16, 33)),
-        *((0, 4, 4), (9, 3, 2000), (9, 2000, 3), (3, 130, 150)),
+        *((0, 4, 4), (9, 3, 2000), (9, 2000, 3), (3, 130, 150), (2, 31, 47)),
     ],
 )
 def test_transpose(bench, shape):

@@ -1,8 +1,27 @@
 /* Transposition, which is also how images move between NCHW and NHWC. */
 
+#ifdef NATIVE_SQUARES
+/* The last square along each side may overlap the one before. */
+OUTLINE void transpose_squares(const float *from, size_t from_step, float *to, size_t to_step,
+                               size_t rows, size_t columns) {
+    for (size_t row = 0; row < rows; row += LANES) {
+        for (size_t column = 0; column < columns; column += LANES) {
+            size_t i = smaller(row, rows - LANES), j = smaller(column, columns - LANES);
+            transpose_square(from + i * from_step + j, from_step, to + j * to_step + i, to_step);
+        }
+    }
+}
+#endif
+
 /* to[j * to_step + i] = from[i * from_step + j], for a piece that fits in the first-level cache. */
 INLINE void transpose_piece(const float *from, size_t from_step, float *to, size_t to_step,
                             size_t rows, size_t columns) {
+#ifdef NATIVE_SQUARES
+    if (rows >= LANES && columns >= LANES) {
+        transpose_squares(from, from_step, to, to_step, rows, columns);
+        return;
+    }
+#endif
     size_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
     for (size_t i = 0; i < whole_rows; i += 4)
         for (size_t j = 0; j < whole_columns; j += 4)

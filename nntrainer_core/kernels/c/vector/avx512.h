@@ -9,6 +9,26 @@
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE floats square_root(floats v) { return _mm512_sqrt_ps(v); }
 
+/* These instructions give their second operand if either is NaN, just as common.h's do. */
+#define NATIVE_BOUNDS
+INLINE floats at_least(floats v, floats bound) { return _mm512_max_ps(bound, v); }
+INLINE floats at_most(floats v, floats bound) { return _mm512_min_ps(bound, v); }
+
+/* Zipping the upper rows with the lower ones four times over transposes them. */
+#define NATIVE_SQUARES
+INLINE void transpose_square(const float *from, size_t from_step, float *to, size_t to_step) {
+    const ints left = lane_numbers() / 2 + lane_numbers() % 2 * LANES, right = left + LANES / 2;
+    floats rows[LANES], zipped[LANES];
+    UNROLL for (size_t i = 0; i < LANES; i++) rows[i] = load(from + i * from_step);
+    UNROLL for (size_t round = 0; round < 4; round++) {
+        UNROLL for (size_t i = 0; i < LANES; i++)
+            zipped[i] = _mm512_permutex2var_ps(rows[i / 2], (__m512i)(i % 2 ? right : left),
+                                               rows[i / 2 + LANES / 2]);
+        UNROLL for (size_t i = 0; i < LANES; i++) rows[i] = zipped[i];
+    }
+    UNROLL for (size_t i = 0; i < LANES; i++) store(to + i * to_step, rows[i]);
+}
+
 INLINE floats load_part(const float *from, size_t count) {
     return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
 }
