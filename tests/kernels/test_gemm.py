@@ -47,6 +47,7 @@ def test_every_edge_of_a_tile(bench, layout, extras):
 def test_edges_of_strips_and_blocks(bench, layout):
     for m in (23, 24, 25, 47, 48, 49):
         check(bench, m, 20, 9, layout, threads=[1])
+        check(bench, m, 1400, 9, layout, threads=[1])
     for k in (0, 1, 3, 4, 15, 16, 17, 255, 256, 257, 513, 576, 577):
         check(bench, 7, 19, k, layout, threads=[1])
         check(bench, 7, 19, k, layout, extras=True, threads=[1])
@@ -83,10 +84,20 @@ def test_edges_of_the_skinny_products(bench, layout):
         check(bench, m, n, k, layout, extras=True, threads=[1, 3])
 
 
+@pytest.mark.parametrize("layout", ["NN", "TN"])
+def test_edges_of_the_small_products(bench, layout):
+    """With 16 lanes: tiles of 8 rows by 1 to 3 vectors, the last of which moves up to fit."""
+    for m, n in itertools.product((15, 16, 17, 23), (2, 16, 17, 32, 48, 49, 64, 65, 100)):
+        check(bench, m, n, (m + n) % 11, layout, gap=n % 3, extras=m % 2, threads=[1])
+    for k in 247, 248:
+        check(bench, 32, 64, k, layout, threads=[1, 2])
+
+
 @layouts
 def test_operands_large_enough_to_be_fetched_ahead(bench, layout):
     check(bench, 41, 470, 290, layout, threads=[1, 2])
     check(bench, 4200, 17, 33, layout, threads=[1, 2])
+    check(bench, 601, 450, 20, layout, threads=[1, 2])
 
 
 @pytest.mark.parametrize("threads", [4, 8, kernels.MAX_THREADS])
@@ -102,8 +113,9 @@ def test_a_row_repeated_by_a_stride_of_zero(bench, isa):
     assert_close(out, exact(a) @ exact(b), TOLERANCE)
 
 
-# Packed in several blocks, streamed or by dots, turned to a row, summed over tasks, and empty.
-SHAPES = [(25, 300, 300), (5, 70, 40), (50, 1, 40), (20, 22, 3001), (4, 5, 0), (0, 5, 4)]
+# Packed in several blocks, streamed or by dots, turned to a row, summed over tasks, small, and empty.
+SHAPES = [(25, 300, 300), (5, 70, 40), (50, 1, 40), (20, 22, 3001), (19, 20, 9)]
+SHAPES += [(4, 5, 0), (0, 5, 4)]
 
 
 @pytest.mark.parametrize("layout", ["NN", "NT"])

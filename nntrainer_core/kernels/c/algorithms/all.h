@@ -19,6 +19,7 @@
 #include "lookahead.h"
 #include "dense_tile.h"
 #include "dots.h"
+#include "small_gemm.h"
 #include "gemm.h"
 #include "matmul.h"
 #include "../direct_layout.h"

@@ -64,6 +64,9 @@ INLINE void dense_steps(floats sums[][MOST_VECTORS], const float *a, size_t a_pi
 #endif
     UNROLL for (size_t i = 0; i < count; i++, a += a_step, b += b_pitch) {
         dense_step(sums, a, a_pitch, b, rows, vectors, LANES);
+        /* At four lines a step, the processor does not fetch B early enough by itself. */
+        UNROLL for (size_t v = 0; LONG_PANELS && vectors == TILE_VECTORS && v < vectors; v++)
+            __builtin_prefetch(b + 4 * b_pitch + v * LANES);
         /* No registers are left for the next step's loads, nor for a pointer to each step's A. */
         __asm__ volatile("" ::: "memory");
         if (!__builtin_constant_p(a_step)) __asm__("" : "+r"(a));
@@ -86,7 +89,8 @@ INLINE void dense_panel(const struct dense_tile *t, struct lookahead *ahead, boo
     }
     float *to = t->result + column;
     const size_t result_pitch = t->result_pitch;
-    UNROLL for (size_t i = 0; packed && i < rows; i++)
+    /* Asking for a long panel's 24 lines together would stall it. */
+    UNROLL for (size_t i = 0; packed && !LONG_PANELS && i < rows; i++)
         UNROLL for (size_t j = vectors * LANES; j > 0; j -= smaller(j, LINE_FLOATS))
             __builtin_prefetch(to + i * result_pitch + j - 1, 1);
 

@@ -65,7 +65,7 @@ static void copy_to_strip(const struct nnk_matrix *a, size_t rows, size_t depth,
     }
 }
 
-/* A few lines that meet only two vectors of B are not worth that copy, if they are in several sets. */
+/* A few lines, in several sets, are not worth that copy if they meet only two vectors of B. */
 INLINE bool strip_pays(const struct dense_tile *t) {
     return t->depth > 64 || t->width > 2 * LANES || t->a.column_step > 512;
 }
@@ -102,8 +102,8 @@ INLINE struct dense_tile tile_at(const struct nnk_gemm *g, const struct block *b
     };
 }
 
-/* What to fetch during the tile at `row`: a share of the next rows of A and of the next block, and
- * what the follower is about to read. */
+/* What to fetch during the tile at `row`: a share of the next rows of A and of the next block, the
+ * next rows of the result if the micro-kernel leaves that, and what the follower will read. */
 INLINE void plan_lookahead(struct lookahead *ahead, const struct gemm_job *job,
                            const struct block *block, struct range rows, size_t row) {
     /* Fetched any earlier, the next block would be pushed out again. */
@@ -122,6 +122,10 @@ INLINE void plan_lookahead(struct lookahead *ahead, const struct gemm_job *job,
     if (next && left <= tiles && g->k * g->n > CACHED_FLOATS)
         want_part(ahead, &g->b, next->first, next->depth, next->column, next->width, tiles - left,
                   tiles);
+    size_t below = row + TILE_ROWS;
+    if (LONG_PANELS && g->m * g->n > CACHED_FLOATS && below < rows.end)
+        want(ahead, block->result + below * g->n + block->column,
+             smaller(TILE_ROWS, rows.end - below), block->width, g->n);
     for (size_t i = 0; block->completes && i < 3 && job->follower.arrays[i]; i++)
         want(ahead, job->follower.arrays[i] + row * g->n + block->column,
              smaller(TILE_ROWS, rows.end - row), block->width, g->n);
@@ -242,7 +246,12 @@ static void turn_to_row(struct nnk_gemm *g) {
     g->m = 1;
 }
 
-static void gemm_followed(const struct nnk_gemm *given, struct follower follower) {
+/* Each says whether that was done along with the product. */
+struct also_done {
+    bool following, b_sums;
+};
+
+static struct also_done blocked_gemm(const struct nnk_gemm *given, struct follower follower) {
     struct gemm_job job = {*given, follower};
     const struct nnk_gemm *g = &job.g;
     if (g->n == 1 && g->k >= 32 && g->b.row_step == 1) turn_to_row(&job.g);
@@ -261,10 +270,15 @@ static void gemm_followed(const struct nnk_gemm *given, struct follower follower
     /* The scratch was sized for the product as it was given. */
     struct product_layout layout = product_layout(given->m, given->n, g->k, g->threads, true);
     bool completed = run_laid_out(&p, layout, g->scratch);
-    if (given->b_sums && !(g->b_sums && completed))
-        column_sums(&(struct nnk_rows){.threads = g->threads, .rows = g->k, .width = given->n,
-                                       .x = given->b.data, .out = given->b_sums});
-    if (follower.body && !completed) follower.body(follower.arguments, 0, g->m * g->n);
+    return (struct also_done){completed, completed && g->b_sums};
+}
+
+static void gemm_followed(const struct nnk_gemm *g, struct follower follower) {
+    struct also_done done = small_gemm(g) ? (struct also_done){0} : blocked_gemm(g, follower);
+    if (g->b_sums && !done.b_sums)
+        column_sums(&(struct nnk_rows){.threads = g->threads, .rows = g->k, .width = g->n,
+                                       .x = g->b.data, .out = g->b_sums});
+    if (follower.body && !done.following) follower.body(follower.arguments, 0, g->m * g->n);
 }
 
 static void gemm(const void *arguments) { gemm_followed(arguments, (struct follower){0}); }

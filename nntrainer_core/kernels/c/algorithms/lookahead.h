@@ -3,7 +3,7 @@
  * Arithmetic and memory then work at once. Asking for all the lines together would not do: the
  * processor follows only some twenty misses, and stalls on the next. */
 
-enum { MAX_REGIONS = 5, TURN_LINES = 3 };
+enum { MAX_REGIONS = 6, TURN_LINES = LONG_PANELS ? 4 : 3 };
 
 /* `rows` runs of `bytes`, which start `pitch` bytes apart. */
 struct region {

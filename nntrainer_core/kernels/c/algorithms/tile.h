@@ -6,6 +6,9 @@
 
 enum { TILE_ROWS = 6, PANEL_WIDTH = TILE_VECTORS * LANES, MAX_STRETCHES = 32 };
 
+/* Whether a row of a panel is several cache lines, which changes how it is best to prefetch. */
+enum { LONG_PANELS = TILE_VECTORS * LANES > LINE_FLOATS };
+
 /* B[first : first + depth, column : column + width], and what to do with its products.
  *
  * `packed` holds panels of PANEL_WIDTH columns, one after another, each row-major. The last panel

@@ -9,10 +9,11 @@ INLINE floats square_root(floats v) {
     return v;
 }
 
-/* The first count < LANES floats, then zeros. No other memory is touched. */
+/* The first count < LANES floats, then zeros. No other memory is touched. With 16 lanes, `count`
+ * may be all of them. */
 OUTLINE floats load_part(const float *from, size_t count) {
     floats v = {0};
-    UNROLL for (size_t i = 0; i < LANES - 1; i++) if (i < count) v[i] = from[i];
+    UNROLL for (size_t i = 0; i < LANES; i++) if (i < count) v[i] = from[i];
     return v;
 }
 
