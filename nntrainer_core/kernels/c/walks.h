@@ -11,7 +11,7 @@
 
 #include "internal.h"
 
-/* A part whose `inner` begins later than its owner's did is one block's rows and columns. */
+/* A part whose `inner` begins later than its owner's did has the rows and columns of a block. */
 struct part {
     struct range rows, columns, inner;
     size_t owner; /* The task whose work it was at first. */

@@ -21,11 +21,28 @@ struct product {
     void (*sweep)(const void *operands, const struct block *block, struct walk *walk, float *strip);
 };
 
+/* Into how many parts tasks cut each axis of a product. */
+struct split {
+    size_t m, n, k;
+};
+
+INLINE struct part split_part(struct split split, size_t task, size_t m, size_t row_unit, size_t n,
+                              size_t column_unit, size_t k) {
+    return (struct part){share(m, row_unit, task / split.n % split.m, split.m),
+                         share(n, column_unit, task % split.n, split.n),
+                         share(k, 1, task / split.n / split.m, split.k), task};
+}
+
+static void add_partial(const float *partial, float *result, size_t count) {
+    struct nnk_elementwise sum = {.x = partial, .y = result, .out = result, .alpha = 1, .beta = 1};
+    combine_range(&sum, 0, count);
+}
+
 /* Tasks share nothing but their inputs, so there is no barrier inside a product. */
 struct grid {
     const struct product *product;
     struct product_layout layout;
-    size_t m_parts, n_parts, k_parts;
+    struct split split;
     float *scratch;
 };
 
@@ -50,10 +67,7 @@ static float *partial_result(const struct grid *grid, size_t task) {
 static struct part product_part(const void *context, size_t task) {
     const struct grid *grid = context;
     const struct product *p = grid->product;
-    return (struct part){
-        share(p->m, p->row_unit, task / grid->n_parts % grid->m_parts, grid->m_parts),
-        share(p->n, PANEL_WIDTH, task % grid->n_parts, grid->n_parts),
-        share(p->k, 1, task / grid->n_parts / grid->m_parts, grid->k_parts), task};
+    return split_part(grid->split, task, p->m, p->row_unit, p->n, PANEL_WIDTH, p->k);
 }
 
 INLINE void place_block(struct block *block, const struct part *at) {
@@ -66,8 +80,8 @@ static void walk_product(const void *context, struct walk *walk) {
     const struct product *p = grid->product;
     size_t owner = walk->whole.owner;
     const struct range terms = product_part(grid, owner).inner;
-    bool partial = owner >= grid->m_parts * grid->n_parts;
-    size_t spare = grid->k_parts == 1 ? grid->layout.partial_floats : 0;
+    bool partial = owner >= grid->split.m * grid->split.n;
+    size_t spare = grid->split.k == 1 ? grid->layout.partial_floats : 0;
     size_t room = smaller(LARGE_BLOCK_FLOATS, BLOCK_FLOATS + spare);
     size_t widest = p->width ? p->width : room / p->depth / PANEL_WIDTH * PANEL_WIDTH;
     begin_walk(walk, even_part(size_of(walk->whole.rows), BLOCK_ROWS, p->row_unit),
@@ -83,7 +97,7 @@ static void walk_product(const void *context, struct walk *walk) {
         bool begins = block.first == terms.begin;
         block.bias = begins && !partial ? p->bias : NULL;
         block.accumulate = !begins || (!partial && p->accumulate);
-        block.completes = coming.inner.end == terms.end && grid->k_parts == 1;
+        block.completes = coming.inner.end == terms.end && grid->split.k == 1;
         block.next = nnk_next_block(walk, &coming) ? &next : NULL;
         place_block(&next, &coming);
         if (block.depth && p->pack) p->pack(p->operands, &block);
@@ -97,11 +111,11 @@ static void choose_cut(struct grid *grid) {
     enum { EDGE = 24 };
     const struct product *p = grid->product;
     size_t tasks = grid->layout.tasks;
-    grid->m_parts = grid->n_parts = grid->k_parts = 1;
+    grid->split = (struct split){1, 1, 1};
     if (tasks == 1) return;
     if (p->k >= SPLIT_MIN_DEPTH && p->m * p->n <= grid->layout.partial_floats &&
         p->k / tasks >= STRIP_DEPTH) {
-        grid->k_parts = tasks;
+        grid->split.k = tasks;
         return;
     }
     size_t row_units = divide_up(p->m, p->row_unit), panels = divide_up(p->n, PANEL_WIDTH);
@@ -113,11 +127,7 @@ static void choose_cut(struct grid *grid) {
         double rows = (double)divide_up(row_units, m_parts) * p->row_unit;
         double columns = (double)divide_up(panels, n_parts) * PANEL_WIDTH;
         double cost = (rows + (streams ? 0 : EDGE)) * (columns + EDGE);
-        if (cost < least) {
-            least = cost;
-            grid->m_parts = m_parts;
-            grid->n_parts = n_parts;
-        }
+        if (cost < least) least = cost, grid->split = (struct split){m_parts, n_parts, 1};
     }
 }
 
@@ -127,16 +137,13 @@ static bool run_laid_out(const struct product *p, struct product_layout layout, 
     struct grid grid = {.product = p, .layout = layout, .scratch = line_aligned(scratch)};
     choose_cut(&grid);
     nnk_parallel_walks(&(struct walk_plan){
-        .context = &grid, .tasks = grid.m_parts * grid.n_parts * grid.k_parts,
+        .context = &grid, .tasks = grid.split.m * grid.split.n * grid.split.k,
         .row_unit = p->row_unit, .column_unit = PANEL_WIDTH,
         .term_floats = 1.0 / MULTIPLY_ADDS_PER_FLOAT,
         .first_part = product_part, .walk = walk_product});
-    for (size_t part = 1; part < grid.k_parts; part++) {
-        struct nnk_elementwise sum = {.x = partial_result(&grid, part), .y = p->result,
-                                      .out = p->result, .alpha = 1, .beta = 1};
-        combine_range(&sum, 0, p->m * p->n);
-    }
-    return grid.k_parts == 1;
+    for (size_t part = 1; part < grid.split.k; part++)
+        add_partial(partial_result(&grid, part), p->result, p->m * p->n);
+    return grid.split.k == 1;
 }
 
 static void run_product(const struct product *p, void *scratch, size_t threads) {

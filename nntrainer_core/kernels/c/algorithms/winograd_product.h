@@ -23,7 +23,7 @@ struct winograd_product {
 struct winograd_grid {
     const struct winograd_product *product;
     struct winograd_layout layout;
-    size_t m_parts, n_parts, k_parts;
+    struct split split;
     float *scratch;
 };
 
@@ -42,10 +42,7 @@ INLINE size_t winograd_row_unit(const struct winograd_product *w) {
 static struct part winograd_part(const void *context, size_t task) {
     const struct winograd_grid *grid = context;
     const struct winograd_product *w = grid->product;
-    return (struct part){
-        share(w->m, winograd_row_unit(w), task / grid->n_parts % grid->m_parts, grid->m_parts),
-        share(w->n, WINO_PANEL, task % grid->n_parts, grid->n_parts),
-        share(w->k, 1, task / grid->n_parts / grid->m_parts, grid->k_parts), task};
+    return split_part(grid->split, task, w->m, winograd_row_unit(w), w->n, WINO_PANEL, w->k);
 }
 
 static struct winograd_blocks cut_blocks(const struct winograd_grid *grid, size_t owner) {
@@ -121,7 +118,7 @@ static void walk_winograd(const void *context, struct walk *walk) {
     const struct winograd_grid *grid = context;
     const struct winograd_product *w = grid->product;
     const struct winograd_blocks b = cut_blocks(grid, walk->whole.owner);
-    size_t k_part = walk->whole.owner / grid->n_parts / grid->m_parts;
+    size_t k_part = walk->whole.owner / grid->split.n / grid->split.m;
     float *result = k_part ? winograd_partial(grid, k_part) : w->result;
     struct wishes wishes;
     wishes.at[0] = grid->scratch + walk->seat * grid->layout.task_floats;
@@ -162,15 +159,15 @@ static void hand_sums_over(const void *context, const struct part *part, size_t 
 static void cut_winograd_tasks(struct winograd_grid *grid) {
     enum { B_ROWS = 6, A_COLUMNS = 12 }; /* A transform takes as long as multiplying by so many. */
     const struct winograd_product *w = grid->product;
-    grid->k_parts = smaller(grid->layout.k_parts, divide_up(w->k, WINO_DEPTH));
-    size_t tasks = grid->layout.tasks / grid->k_parts, unit = winograd_row_unit(w);
+    grid->split.k = smaller(grid->layout.k_parts, divide_up(w->k, WINO_DEPTH));
+    size_t tasks = grid->layout.tasks / grid->split.k, unit = winograd_row_unit(w);
     size_t units = divide_up(w->m, unit), panels = divide_up(w->n, WINO_PANEL);
     double least = INFINITY;
     for (size_t n_parts = 1; n_parts <= smaller(tasks, panels); n_parts++) {
         size_t m_parts = smaller(tasks / n_parts, units);
         double cost = ((double)divide_up(units, m_parts) * unit + B_ROWS) *
                       ((double)divide_up(panels, n_parts) * WINO_PANEL + A_COLUMNS);
-        if (cost < least) least = cost, grid->m_parts = m_parts, grid->n_parts = n_parts;
+        if (cost < least) least = cost, grid->split.m = m_parts, grid->split.n = n_parts;
     }
 }
 
@@ -182,13 +179,10 @@ static void run_winograd(const struct winograd_product *w, const struct nnk_wino
         .scratch = line_aligned(a->scratch)};
     cut_winograd_tasks(&grid);
     nnk_parallel_walks(&(struct walk_plan){
-        .context = &grid, .tasks = grid.m_parts * grid.n_parts * grid.k_parts,
+        .context = &grid, .tasks = grid.split.m * grid.split.n * grid.split.k,
         .row_unit = winograd_row_unit(w), .column_unit = WINO_PANEL,
         .term_floats = (double)w->points / MULTIPLY_ADDS_PER_FLOAT, .downward = true,
         .first_part = winograd_part, .walk = walk_winograd, .hand_over = hand_sums_over});
-    for (size_t part = 1; part < grid.k_parts; part++) {
-        struct nnk_elementwise sum = {.x = winograd_partial(&grid, part), .y = w->result,
-                                      .out = w->result, .alpha = 1, .beta = 1};
-        combine_range(&sum, 0, 9 * w->m * w->n);
-    }
+    for (size_t part = 1; part < grid.split.k; part++)
+        add_partial(winograd_partial(&grid, part), w->result, 9 * w->m * w->n);
 }
