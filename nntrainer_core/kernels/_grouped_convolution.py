@@ -21,7 +21,7 @@ from nntrainer_core.kernels._convolution import (
     conv2d_scratch_bytes,
     epilogue,
 )
-from nntrainer_core.kernels._native import lib
+from nntrainer_core.kernels._native import ffi, lib
 from nntrainer_core.kernels._window import Window, slide
 from nntrainer_core.kernels._winograd import (
     winograd_derivative,
@@ -57,8 +57,8 @@ def _describe(
         # The image with its channels repeated, and each piece's sums.
         parts = [in_pixels * filter_count] * (filter_count > channels)
         if phase == "gradient":
-            sums = taps * filter_count
-            parts += [sums] * threads * lib.nnk_most_pieces(threads, min(sums, 2**31))
+            shape = ffi.new("struct nnk_geometry *", geometry)
+            parts += [taps * filter_count] * lib.nnk_depthwise_pieces(shape, filter_count, threads)
         dense_bytes, bundled = 0, 1
     else:
         most = max(1, _BUNDLE_WIDTH * groups // max(channels, filter_count))

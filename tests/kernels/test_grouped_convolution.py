@@ -136,3 +136,11 @@ def test_add_channel_bias(bench, width):
         return out
 
     bench.compare(run, exact(images) + bias, threads=[3])
+
+
+def test_a_depthwise_gradient_has_a_copy_of_the_filters_for_each_piece_of_its_work():
+    def copies(batch):
+        size = kernels.grouped_conv2d_scratch_bytes("gradient", (batch, 7, 7, 96), 96, SAME, 96, 2)
+        return size // (4 * 9 * 96)
+
+    assert [copies(batch) for batch in (1, 3, 200)] == [1, 2, 10]

@@ -1,6 +1,5 @@
 """Work that changes hands between threads. No bit may show that it did."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import product
 
@@ -42,12 +41,12 @@ def checked(run, threads, expected, tolerance):
 
 
 @contextmanager
-def rehearsal(stride, counts):
-    lib.nnk_rehearse_walks(stride)
+def rehearsal(how, counts, rehearse=lib.nnk_rehearse_walks):
+    rehearse(how)
     try:
         yield
     finally:
-        counts.append(lib.nnk_rehearse_walks(0))
+        counts.append(rehearse(0))
 
 
 class Walks(Bench):
@@ -68,14 +67,16 @@ class Walks(Bench):
 
 
 class Pieces(Bench):
-    """A caller that finds the pool busy takes every task's pieces in its first task."""
+    """Has the first task take all the pieces, then the last, and then lets real threads share."""
 
     def compare(self, run, *expected, tolerance=1e-6, threads=None):
         for isa in kernels.available_isas():
-            with kernels.use_isa(isa), ThreadPoolExecutor(3) as callers:
-                alone = checked(run, 2, expected, tolerance)
-                together = callers.map(lambda _: bits(results(run, 2)), range(3))
-                assert all(each == alone for each in together), isa
+            with kernels.use_isa(isa):
+                shared = checked(run, 2, expected, tolerance)
+                for order in 1, -1:
+                    with rehearsal(order, taken := [], lib.nnk_rehearse_pieces):
+                        assert bits(results(run, 2)) == shared, (isa, order)
+                    assert taken[0], (isa, order)
         self.check_guards()
 
 

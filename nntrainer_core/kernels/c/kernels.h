@@ -42,6 +42,10 @@ size_t nnk_replay(const struct nnk_recorded *calls, size_t count);
  * Returns how many parts were passed on like that since the last call. */
 size_t nnk_rehearse_walks(size_t stride);
 
+/* Likewise for pieces (pieces.h). With an `order` of 1 or -1 the tasks run in turn, forward or
+ * backward, so the first takes the others' pieces. Returns how many were taken like that. */
+size_t nnk_rehearse_pieces(int order);
+
 /* Offsets for buffers that are live over [start, end), with none reaching past `limit`. Sizes are
  * positive, and none is over the limit. A search takes what it spends off `work`. */
 struct nnk_packing {
@@ -492,8 +496,8 @@ struct nnk_shuffle {
     uint64_t key, start, length;
 };
 
-/* The most pieces (pieces.h) that one task has, if each has so many floats of sums. */
-size_t nnk_most_pieces(size_t threads, size_t sum_floats);
+/* The copies of the filters that the gradient of a depthwise convolution sums into. */
+size_t nnk_depthwise_pieces(const struct nnk_geometry *g, size_t filter_count, size_t threads);
 
 /* Scratch may start at any address. Its size is the same on every instruction set, and never
  * shrinks when the batch grows. It may with more threads, which can have fewer pieces in all.

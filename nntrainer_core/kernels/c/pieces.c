@@ -12,10 +12,13 @@ struct piece_list {
     } begun[NNK_MAX_THREADS]; /* Pieces, by task. */
 };
 
-size_t nnk_most_pieces(size_t threads, size_t sum_floats) {
-    enum { TASK_SUM_FLOATS = 49152 };
-    size_t fitting = TASK_SUM_FLOATS / larger(sum_floats, 1);
-    return threads == 1 ? 1 : larger(1, smaller(MOST_PIECES, fitting));
+static int rehearsal_order;
+static size_t rehearsed_pieces;
+
+size_t nnk_rehearse_pieces(int order) {
+    size_t pieces = rehearsed_pieces;
+    rehearsal_order = order, rehearsed_pieces = 0;
+    return pieces;
 }
 
 /* Where a piece of a share begins. One past the last piece begins where the share ends. */
@@ -39,6 +42,7 @@ bool nnk_next_piece(struct pieces *mine) {
         mine->items =
             (struct range){piece_begin(list, whole, piece), piece_begin(list, whole, piece + 1)};
         mine->number = owner * cutting.pieces + piece;
+        if (rehearsal_order) rehearsed_pieces += owner != mine->task;
         return true;
     }
     return false;
@@ -56,7 +60,9 @@ void nnk_parallel_pieces(nnk_piece_task task, const void *context, size_t count,
     list.task = task, list.context = context;
     list.count = count, list.unit = unit, list.cutting = cutting;
     for (size_t i = 0; i < cutting.tasks; i++) atomic_init(&list.begun[i].value, 0);
-    nnk_parallel(take_pieces, &list, cutting.tasks);
+    if (!rehearsal_order) nnk_parallel(take_pieces, &list, cutting.tasks);
+    for (size_t i = 0; rehearsal_order && i < cutting.tasks; i++)
+        take_pieces(&list, rehearsal_order > 0 ? i : cutting.tasks - 1 - i, cutting.tasks);
 }
 
 struct loop {

@@ -19,10 +19,10 @@ INLINE size_t piece_count(struct cutting cutting) { return cutting.tasks * cutti
 /* For work of which each piece has `sum_floats` of sums to itself, and has to repay them. Less work
  * never has more pieces. */
 INLINE struct cutting cutting_for(double work_floats, size_t threads, size_t sum_floats) {
-    enum { WORK_PER_SUM = 64 };
+    enum { WORK_PER_SUM = 64, TASK_SUM_FLOATS = 49152 };
     struct cutting cutting = {task_count(work_floats, threads), 1};
     double least = fmax(TASK_FLOATS, (double)WORK_PER_SUM * sum_floats);
-    size_t most = nnk_most_pieces(threads, sum_floats);
+    size_t most = threads == 1 ? 1 : smaller(MOST_PIECES, TASK_SUM_FLOATS / larger(sum_floats, 1));
     for (double last = work_floats / threads / 2; cutting.pieces < most && last >= least; last /= 2)
         cutting.pieces++;
     return cutting;

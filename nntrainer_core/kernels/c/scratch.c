@@ -16,6 +16,12 @@ size_t nnk_conv_scratch_bytes(size_t m, size_t n, size_t k, size_t threads) {
     return product_bytes(product_layout(m, n, k, threads, false));
 }
 
+size_t nnk_depthwise_pieces(const struct nnk_geometry *g, size_t filter_count, size_t threads) {
+    struct nnk_geometry repeated = *g;
+    repeated.channels = filter_count;
+    return piece_count(depthwise_cutting(&repeated, threads));
+}
+
 uint64_t nnk_batch_norm_scratch_bytes(size_t count, size_t channels, size_t threads) {
     struct batch_norm_layout layout = batch_norm_layout(count, channels, threads);
     uint64_t channel_bytes = 3 * sizeof(float) + piece_count(layout.cutting) * 2 * sizeof(double);

@@ -63,4 +63,19 @@ static inline struct batch_norm_layout batch_norm_layout(size_t count, size_t ch
     return (struct batch_norm_layout){cutting_for((double)count, threads, 4 * pitch), pitch};
 }
 
+/* What a pixel of a depthwise convolution costs, in floats of elementwise work. */
+static inline size_t depthwise_cost(const struct nnk_geometry *g) {
+    return g->channels * (1 + g->y.size * g->x.size / 4);
+}
+
+static inline size_t depthwise_filter_floats(const struct nnk_geometry *g) {
+    return g->y.size * g->x.size * g->channels;
+}
+
+/* Each piece of its gradient has a copy of the filters. */
+static inline struct cutting depthwise_cutting(const struct nnk_geometry *g, size_t threads) {
+    double work = (double)g->batch * g->y.out * g->x.out * depthwise_cost(g);
+    return cutting_for(work, threads, depthwise_filter_floats(g));
+}
+
 #endif

@@ -169,11 +169,6 @@ INLINE struct range part_of_row(size_t row, size_t width, size_t begin, size_t e
     return (struct range){larger(begin, first) - first, smaller(end - first, width)};
 }
 
-/* What a pixel costs, in floats of elementwise work. */
-static size_t depthwise_cost(const struct nnk_geometry *g) {
-    return g->channels * (1 + g->y.size * g->x.size / 4);
-}
-
 static void depthwise_forward_pixels(const void *arguments, size_t begin, size_t end) {
     const struct nnk_conv *a = arguments;
     const struct nnk_geometry g = a->shape;

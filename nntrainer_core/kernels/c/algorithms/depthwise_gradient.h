@@ -78,10 +78,6 @@ static void depthwise_gradient_row(const struct nnk_conv *a, size_t row, struct 
     }
 }
 
-static size_t depthwise_filter_floats(const struct nnk_geometry *g) {
-    return g->y.size * g->x.size * g->channels;
-}
-
 static float *depthwise_sums(const struct nnk_conv *a, size_t piece) {
     size_t pitch = round_up(depthwise_filter_floats(&a->shape), LINE_FLOATS);
     return (float *)line_aligned(a->scratch) + piece * pitch;
@@ -112,8 +108,7 @@ static void depthwise_gradient_task(const void *arguments, struct pieces *mine) 
 static void depthwise_gradient(const struct nnk_conv *a) {
     const struct nnk_geometry *g = &a->shape;
     size_t rows = g->batch * g->y.out, count = depthwise_filter_floats(g);
-    double work = (double)(rows * g->x.out) * (double)depthwise_cost(g);
-    struct cutting cutting = cutting_for(work, a->threads, count);
+    struct cutting cutting = depthwise_cutting(g, a->threads);
     nnk_parallel_pieces(depthwise_gradient_task, a, is_3x3(g) ? rows : rows * g->x.out, 1, cutting);
     for (size_t i = 0; i < count; i += LANES) {
         floats sum = splat(0);
