@@ -84,12 +84,15 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = str(options.threads)
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"
 
-    table, peak = [], options.threads * ceiling()["gflops_per_core"]
+    rows, peak = [], 0.0
     for model in options.models or LAYERS:
         for sizes in LAYERS[model]:
+            # Taken only once, in a slow moment, the ceiling would flatter every rate.
+            peak = max(peak, options.threads * ceiling()["gflops_per_core"])
             for product in ("x W", "dy W'", "x' dy"):
-                ours, theirs, ratio = compare(sizes, product, options.threads, options.rounds)
-                table.append((model, *sizes, product, ours, theirs, ratio, ours / peak))
+                rates = compare(sizes, product, options.threads, options.rounds)
+                rows.append(((model, *sizes, product), rates))
+    table = [(*names, *rates, rates[0] / peak) for names, rates in rows]
     headers = [
         "model",
         "rows",
