@@ -98,6 +98,7 @@ def test_operands_large_enough_to_be_fetched_ahead(bench, layout):
     check(bench, 41, 470, 290, layout, threads=[1, 2])
     check(bench, 4200, 17, 33, layout, threads=[1, 2])
     check(bench, 601, 450, 20, layout, threads=[1, 2])
+    check(bench, 259, 1030, 256, layout, threads=[1])
 
 
 @pytest.mark.parametrize("threads", [4, 8, kernels.MAX_THREADS])

@@ -8,7 +8,9 @@ enum {
     MAX_LANES = 16,
     BLOCK_FLOATS = 36864, /* The packed block of B, 144 KiB... */
     LARGE_BLOCK_FLOATS = 65536, /* ...or 256 KiB, where there is room. */
-    LARGE_B_FLOATS = 262144,    /* A product with so much of B is given that room. */
+    LARGE_B_FLOATS = 262144,    /* A product with so much of B is given that room... */
+    TALL_ROWS = 256,            /* ...and with so many rows too... */
+    TALL_BLOCK_FLOATS = 98304,  /* ...384 KiB, which only 16 lanes use. */
     MAX_DEPTH = 576,      /* Rows of that block; a 3x3 filter over 64 channels just fits. */
     STRIP_DEPTH = 256,    /* Its rows when A has to be copied into a strip as well. */
     MAX_STRIP_WIDTH = 48,
@@ -41,8 +43,9 @@ static inline struct product_layout product_layout(size_t m, size_t n, size_t k,
         layout.partial_floats =
             round_up(floats < SPLIT_MAX_FLOATS ? (size_t)floats : SPLIT_MAX_FLOATS, LINE_FLOATS);
     }
+    size_t large = m < TALL_ROWS ? LARGE_BLOCK_FLOATS : TALL_BLOCK_FLOATS;
     if ((double)k * n >= LARGE_B_FLOATS)
-        layout.partial_floats = larger(layout.partial_floats, LARGE_BLOCK_FLOATS - BLOCK_FLOATS);
+        layout.partial_floats = larger(layout.partial_floats, large - BLOCK_FLOATS);
     return layout;
 }
 

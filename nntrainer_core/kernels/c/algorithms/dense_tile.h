@@ -189,6 +189,10 @@ OUTLINE void multiply_copied_rows(const struct dense_tile *t, struct lookahead *
     multiply_whole(t, ahead, COPIED_PITCH, 1);
 }
 
+/* A long panel pushes the strip out of that cache. Each tile's rows then lie together, in the
+ * fewest lines. */
+enum { STRIP_STEP = LONG_PANELS ? (int)TILE_ROWS : (int)STRIP_WIDTH };
+
 OUTLINE void multiply_from_strip(const struct dense_tile *t, struct lookahead *ahead) {
-    multiply_whole(t, ahead, 1, STRIP_WIDTH);
+    multiply_whole(t, ahead, 1, STRIP_STEP);
 }

@@ -56,8 +56,16 @@ INLINE void want_part(struct lookahead *ahead, const struct nnk_matrix *matrix, 
 static void copy_to_strip(const struct nnk_matrix *a, size_t rows, size_t depth, float *strip) {
     const float *from = a->data;
     const size_t step = a->column_step;
-    for (size_t k = depth; k; k--, from += step, strip += STRIP_WIDTH) {
-        if (rows == STRIP_WIDTH)
+    for (size_t k = depth; k; k--, from += step, strip += STRIP_STEP) {
+        if (LONG_PANELS && rows == STRIP_WIDTH)
+            UNROLL for (size_t i = 0; i < STRIP_WIDTH; i += TILE_ROWS)
+                memcpy(strip + i * depth, from + i, TILE_ROWS * sizeof *from);
+        else if (LONG_PANELS)
+            for (size_t i = 0; i < rows; i += TILE_ROWS) {
+                size_t count = smaller(TILE_ROWS, rows - i);
+                store_part(strip + i * depth, load_part(from + i, count), count);
+            }
+        else if (rows == STRIP_WIDTH)
             UNROLL for (size_t i = 0; i < STRIP_WIDTH; i += LANES) store(strip + i, load(from + i));
         else
             for (size_t i = 0; i < rows; i += LANES)
@@ -164,7 +172,7 @@ static void sweep_packed(const void *operands, const struct block *block, struct
             size_t within = (row - rows.begin) % STRIP_WIDTH;
             if (within == 0)
                 copy_to_strip(&t.a, smaller(STRIP_WIDTH, rows.end - row), t.depth, strip);
-            t.a = (struct nnk_matrix){strip + within, 1, STRIP_WIDTH};
+            t.a = (struct nnk_matrix){strip + within * (LONG_PANELS ? t.depth : 1), 1, STRIP_STEP};
             if (t.rows == TILE_ROWS) multiply = multiply_from_strip;
         } else if (t.a.column_step == 1 && t.rows == TILE_ROWS && copy_pays(&t)) {
             copy_rows(&t.a, t.depth, strip);
@@ -228,7 +236,9 @@ static void choose_sweep(const struct nnk_gemm *g, struct product *p) {
          * it goes over the result more often, and threads pass a small one's edges to and fro. */
         bool wide = g->n > BLOCK_FLOATS / STRIP_DEPTH &&
                     (g->a.column_step != 1 ? g->m > 256 : g->m <= 128 && g->b.column_step == 1);
-        p->depth = even_part(g->k, wide ? STRIP_DEPTH / 2 : STRIP_DEPTH, 1);
+        /* With long panels, copying a transposed A is dear enough to be worth more width still. */
+        size_t deep = LONG_PANELS && g->a.column_step != 1 ? STRIP_DEPTH / 4 * 3 : STRIP_DEPTH;
+        p->depth = even_part(g->k, wide ? deep / 2 : deep, 1);
     }
 }
 

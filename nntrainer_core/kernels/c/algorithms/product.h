@@ -82,7 +82,9 @@ static void walk_product(const void *context, struct walk *walk) {
     const struct range terms = product_part(grid, owner).inner;
     bool partial = owner >= grid->split.m * grid->split.n;
     size_t spare = grid->split.k == 1 ? grid->layout.partial_floats : 0;
-    size_t room = smaller(LARGE_BLOCK_FLOATS, BLOCK_FLOATS + spare);
+    /* Most processors with 16 lanes have 1 MiB of second-level cache, and many others half. */
+    size_t fitting = LANES == 16 ? TALL_BLOCK_FLOATS : LARGE_BLOCK_FLOATS;
+    size_t room = smaller(fitting, BLOCK_FLOATS + spare);
     size_t widest = p->width ? p->width : room / p->depth / PANEL_WIDTH * PANEL_WIDTH;
     begin_walk(walk, even_part(size_of(walk->whole.rows), BLOCK_ROWS, p->row_unit),
                even_part(size_of(walk->whole.columns), widest, PANEL_WIDTH), p->depth);
@@ -113,8 +115,8 @@ static void choose_cut(struct grid *grid) {
     size_t tasks = grid->layout.tasks;
     grid->split = (struct split){1, 1, 1};
     if (tasks == 1) return;
-    if (p->k >= SPLIT_MIN_DEPTH && p->m * p->n <= grid->layout.partial_floats &&
-        p->k / tasks >= STRIP_DEPTH) {
+    if (p->k >= SPLIT_MIN_DEPTH && p->k / tasks >= STRIP_DEPTH &&
+        p->m * p->n <= smaller(SPLIT_MAX_FLOATS, grid->layout.partial_floats)) {
         grid->split.k = tasks;
         return;
     }

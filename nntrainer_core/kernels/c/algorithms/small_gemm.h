@@ -1,8 +1,8 @@
 /* A product of a few microseconds, with 16 lanes. Packing B and planning tiles would take a third
  * of that, so both operands are read where they lie, and one thread goes straight through. */
 
-/* Rows of a transposed A take no registers, so a tile of one vector has TALL_ROWS of them. */
-enum { SMALL_ROWS = 8, TALL_ROWS = 16, SMALL_VECTORS = 3, SMALL_STEPS = 4 };
+/* Rows of a transposed A take no registers, so a tile of one vector has THIN_ROWS of them. */
+enum { SMALL_ROWS = 8, THIN_ROWS = 16, SMALL_VECTORS = 3, SMALL_STEPS = 4 };
 
 /* A is read through one pointer if it is transposed, and otherwise through one for each row. */
 INLINE void small_steps(floats sums[][SMALL_VECTORS], const float **a, size_t a_step,
@@ -31,7 +31,7 @@ INLINE void small_tile(const struct nnk_gemm *g, size_t row, size_t column, bool
     const size_t last = smaller(LANES, n - column - (vectors - 1) * LANES);
     const size_t a_step = g->a.column_step, b_step = g->b.row_step;
     const float *a[SMALL_ROWS], *b = g->b.data + column;
-    floats sums[TALL_ROWS][SMALL_VECTORS];
+    floats sums[THIN_ROWS][SMALL_VECTORS];
     UNROLL for (size_t i = 0; i < SMALL_ROWS; i++) a[i] = g->a.data + (top + i) * g->a.row_step;
     UNROLL for (size_t v = 0; v < vectors; v++) {
         size_t j = column + v * LANES;
@@ -74,12 +74,12 @@ INLINE void small_tiles(const struct nnk_gemm *g, bool transposed) {
 /* Returns false, having done nothing, if the product is not of this kind. */
 static bool small_gemm(const struct nnk_gemm *g) {
     enum { TWO_TASKS = 2 * TASK_FLOATS * MULTIPLY_ADDS_PER_FLOAT };
-    if (LANES < 16 || g->b.column_step != 1 || g->m < TALL_ROWS || g->n == 1) return false;
+    if (LANES < 16 || g->b.column_step != 1 || g->m < THIN_ROWS || g->n == 1) return false;
     if ((double)g->m * g->n * (g->k + 8) >= TWO_TASKS) return false;
     if (g->a.column_step == 1)
         small_tiles(g, false);
     else if (g->n <= LANES)
-        for (size_t row = 0; row < g->m; row += TALL_ROWS) small_tile(g, row, 0, true, TALL_ROWS, 1);
+        for (size_t row = 0; row < g->m; row += THIN_ROWS) small_tile(g, row, 0, true, THIN_ROWS, 1);
     else
         small_tiles(g, true);
     return true;
