@@ -114,7 +114,7 @@ def test_a_row_repeated_by_a_stride_of_zero(bench, isa):
     assert_close(out, exact(a) @ exact(b), TOLERANCE)
 
 
-# Packed in several blocks, streamed or by dots, turned to a row, summed over tasks, small, and empty.
+# Packed in several blocks, streamed or by dots, turned to a row, summed over tasks, small, empty.
 SHAPES = [(25, 300, 300), (5, 70, 40), (50, 1, 40), (20, 22, 3001), (19, 20, 9)]
 SHAPES += [(4, 5, 0), (0, 5, 4)]
 
