@@ -74,12 +74,13 @@ INLINE void small_tiles(const struct nnk_gemm *g, bool transposed) {
 /* Returns false, having done nothing, if the product is not of this kind. */
 static bool small_gemm(const struct nnk_gemm *g) {
     enum { TWO_TASKS = 2 * TASK_FLOATS * MULTIPLY_ADDS_PER_FLOAT };
-    if (LANES < 16 || g->b.column_step != 1 || g->m < THIN_ROWS || g->n == 1) return false;
+    if (LANES < 16 || g->b.column_step != 1 || g->m < THIN_ROWS || g->n <= 1) return false;
     if ((double)g->m * g->n * (g->k + 8) >= TWO_TASKS) return false;
     if (g->a.column_step == 1)
         small_tiles(g, false);
     else if (g->n <= LANES)
-        for (size_t row = 0; row < g->m; row += THIN_ROWS) small_tile(g, row, 0, true, THIN_ROWS, 1);
+        for (size_t row = 0; row < g->m; row += THIN_ROWS)
+            small_tile(g, row, 0, true, THIN_ROWS, 1);
     else
         small_tiles(g, true);
     return true;
