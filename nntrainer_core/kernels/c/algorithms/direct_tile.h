@@ -130,7 +130,7 @@ INLINE void tabled_tile(const struct tabled *t, size_t row, size_t column, uintp
     do {
         floats values[TILE_VECTORS];
         UNROLL for (size_t v = 0; v < vectors; v++) values[v] = load(b + v * LANES);
-        if (vectors == TILE_VECTORS) __builtin_prefetch((const void *)(ahead += pace), 0, 2);
+        if (vectors == TILE_VECTORS) fetch_early((const void *)(ahead += pace));
 #ifdef BY_LANE
         add_rows_by_float(TILE_VECTORS, sums, a, *step, values, rows, vectors);
 #else
@@ -187,7 +187,7 @@ static void multiply_tabled(const struct tabled *t) {
                 if (column == 0) {
                     uintptr_t ahead = upcoming_byte(t, fetched);
                     for (size_t i = 0; i < turn; i += LINE_BYTES)
-                        __builtin_prefetch((const void *)(ahead + i), 0, 2);
+                        fetch_early((const void *)(ahead + i));
                     fetched += turn;
                 }
                 narrow_tile(t, row, column);

@@ -110,20 +110,25 @@ INLINE struct dense_tile tile_at(const struct nnk_gemm *g, const struct block *b
     };
 }
 
+/* The share of the next rows of A that the tile at `row` fetches. */
+INLINE void want_next_rows(struct lookahead *ahead, const struct nnk_gemm *g,
+                           const struct block *block, struct range rows, size_t row) {
+    size_t together = g->a.column_step == 1 ? TILE_ROWS : STRIP_WIDTH;
+    size_t within = (row - rows.begin) % together, coming = row - within + together;
+    if (g->m * g->k > CACHED_FLOATS && coming < rows.end)
+        want_part(ahead, &g->a, coming, smaller(together, rows.end - coming), block->first,
+                  block->depth, within / TILE_ROWS, together / TILE_ROWS);
+}
+
 /* What to fetch during the tile at `row`: a share of the next rows of A and of the next block, the
- * next rows of the result if the micro-kernel leaves that, and what the follower will read. */
+ * next rows of the result if the micro-kernel leaves that, and what the follower will read. Long
+ * panels make a short tile, so there A is fetched before the block, to be sure that it arrives. */
 INLINE void plan_lookahead(struct lookahead *ahead, const struct gemm_job *job,
                            const struct block *block, struct range rows, size_t row) {
     /* Fetched any earlier, the next block would be pushed out again. */
     enum { LAST_TILES = 16 };
     const struct nnk_gemm *g = &job->g;
-    if (g->m * g->k > CACHED_FLOATS) {
-        size_t together = g->a.column_step == 1 ? TILE_ROWS : STRIP_WIDTH;
-        size_t within = (row - rows.begin) % together, coming = row - within + together;
-        if (coming < rows.end)
-            want_part(ahead, &g->a, coming, smaller(together, rows.end - coming), block->first,
-                      block->depth, within / TILE_ROWS, together / TILE_ROWS);
-    }
+    if (!LONG_PANELS) want_next_rows(ahead, g, block, rows, row);
     const struct block *next = block->next;
     size_t tiles = smaller(LAST_TILES, divide_up(rows.end - rows.begin, TILE_ROWS));
     size_t left = divide_up(rows.end - row, TILE_ROWS);
@@ -134,6 +139,7 @@ INLINE void plan_lookahead(struct lookahead *ahead, const struct gemm_job *job,
     if (LONG_PANELS && g->m * g->n > CACHED_FLOATS && below < rows.end)
         want(ahead, block->result + below * g->n + block->column,
              smaller(TILE_ROWS, rows.end - below), block->width, g->n);
+    if (LONG_PANELS) want_next_rows(ahead, g, block, rows, row);
     for (size_t i = 0; block->completes && i < 3 && job->follower.arrays[i]; i++)
         want(ahead, job->follower.arrays[i] + row * g->n + block->column,
              smaller(TILE_ROWS, rows.end - row), block->width, g->n);
@@ -232,12 +238,13 @@ static void choose_sweep(const struct nnk_gemm *g, struct product *p) {
     } else {
         p->sweep = sweep_packed;
         p->pack = gemm_pack;
+        p->turns_a = g->a.column_step != 1;
         /* A shallow block is a wide one: B comes in longer runs, and A is copied less often. But
          * it goes over the result more often, and threads pass a small one's edges to and fro. */
         bool wide = g->n > BLOCK_FLOATS / STRIP_DEPTH &&
-                    (g->a.column_step != 1 ? g->m > 256 : g->m <= 128 && g->b.column_step == 1);
+                    (p->turns_a ? g->m > 256 : g->m <= 128 && g->b.column_step == 1);
         /* With long panels, copying a transposed A is dear enough to be worth more width still. */
-        size_t deep = LONG_PANELS && g->a.column_step != 1 ? STRIP_DEPTH / 4 * 3 : STRIP_DEPTH;
+        size_t deep = LONG_PANELS && p->turns_a ? STRIP_DEPTH / 4 * 3 : STRIP_DEPTH;
         p->depth = even_part(g->k, wide ? deep / 2 : deep, 1);
     }
 }

@@ -51,7 +51,7 @@ INLINE bool look_ahead(struct lookahead *ahead) {
     }
     const uintptr_t at = ahead->at, last = ahead->end - 1;
     UNROLL for (size_t i = 0; i < TURN_LINES; i++)
-        __builtin_prefetch((const void *)smaller(at + i * LINE_BYTES, last), 0, 2);
+        fetch_early((const void *)smaller(at + i * LINE_BYTES, last));
     ahead->at = at + TURN_LINES * LINE_BYTES;
     return true;
 }

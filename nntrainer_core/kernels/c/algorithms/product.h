@@ -12,6 +12,7 @@ struct product {
     size_t row_unit;   /* Tasks share out rows in multiples of this. */
     bool dense_result; /* The result is one m x n matrix, and `sweep` is given a strip. */
     bool updates;      /* `sweep` goes through several more arrays of that shape. */
+    bool turns_a;      /* `sweep` gathers the rows of a transposed A, at twice the usual cost. */
     bool accumulate;
     const float *bias;
     float *result;
@@ -128,7 +129,7 @@ static void choose_cut(struct grid *grid) {
         size_t m_parts = smaller(tasks / n_parts, row_units);
         double rows = (double)divide_up(row_units, m_parts) * p->row_unit;
         double columns = (double)divide_up(panels, n_parts) * PANEL_WIDTH;
-        double cost = (rows + (streams ? 0 : EDGE)) * (columns + EDGE);
+        double cost = (rows + (streams ? 0 : EDGE)) * (columns + (p->turns_a ? 2 : 1) * EDGE);
         if (cost < least) least = cost, grid->split = (struct split){m_parts, n_parts, 1};
     }
 }

@@ -25,7 +25,7 @@ INLINE void slab_tile(const struct slab *s, size_t pixel, size_t column, uintptr
 #ifdef BY_LANE
     for (; k + LANES < s->depth; k += LANES) { /* The loop below takes at least one step. */
         UNROLL for (size_t i = 0; i < LANES; i++)
-            __builtin_prefetch((const void *)(ahead + (k + i) * pace), 0, 2);
+            fetch_early((const void *)(ahead + (k + i) * pace));
         add_steps_by_lane(TILE_VECTORS, sums, x, k, b + k * s->width, s->width, rows, TILE_VECTORS);
     }
 #endif
@@ -33,7 +33,7 @@ INLINE void slab_tile(const struct slab *s, size_t pixel, size_t column, uintptr
         floats values[TILE_VECTORS];
         UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
             values[v] = load(b + k * s->width + v * LANES);
-        __builtin_prefetch((const void *)(ahead + k * pace), 0, 2);
+        fetch_early((const void *)(ahead + k * pace));
         UNROLL for (size_t i = 0; i < rows; i++)
             add_row(sums[i], x[i] + k, values, TILE_VECTORS);
     } while (++k < s->depth);

@@ -159,7 +159,7 @@ static void pack_columns(const struct block *block, size_t first, size_t depth,
         size_t ahead = smaller(PANEL_WIDTH, block->width - column - real);
         for (size_t i = 0; i < depth; i += PIECE_SIDE) {
             const float *from = columns + column * step + i;
-            for (size_t j = 0; j < ahead; j++) __builtin_prefetch(from + (real + j) * step, 0, 2);
+            for (size_t j = 0; j < ahead; j++) fetch_early(from + (real + j) * step);
             transpose_piece(from, step, to + i * width, width, real,
                             smaller(PIECE_SIDE, depth - i));
         }

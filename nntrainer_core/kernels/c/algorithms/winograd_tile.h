@@ -34,7 +34,7 @@ struct fetcher {
 
 INLINE void fetch_next(struct fetcher *f, bool transposed) {
     size_t line = f->line >> 16;
-    __builtin_prefetch(f->at[line / 2] + line % 2 * LINE_FLOATS, 0, 2);
+    fetch_early(f->at[line / 2] + line % 2 * LINE_FLOATS);
     f->line += f->rate;
     if (!transposed) return;
     __builtin_prefetch(f->a);

@@ -9,6 +9,12 @@
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE floats square_root(floats v) { return _mm512_sqrt_ps(v); }
 
+/* Left to choose the form, GCC passes an unrolled loop's sums from register to register. */
+#define NATIVE_IN_PLACE
+INLINE void add_in_place(floats *sum, floats a, floats b) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+}
+
 /* These instructions give their second operand if either is NaN, just as common.h's do. */
 #define NATIVE_BOUNDS
 INLINE floats at_least(floats v, floats bound) { return _mm512_max_ps(bound, v); }

@@ -13,6 +13,14 @@ INLINE void store_up_to(float *to, floats v, size_t left) {
         store_part(to, v, left);
 }
 
+/* Asks for a line that is needed only after many others, so the second-level cache would do. Zen 5,
+ * which has 16 lanes, still runs a product up to a tenth faster if it is asked into the first. */
+INLINE void fetch_early(const void *at) { __builtin_prefetch(at, 0, LANES == 16 ? 3 : 2); }
+
+#ifndef NATIVE_IN_PLACE
+INLINE void add_in_place(floats *sum, floats a, floats b) { *sum = multiply_add(a, b, *sum); }
+#endif
+
 /* A micro-kernel's step for one row: sums[v] += *factor row[v]. `vectors` is a constant. */
 INLINE void add_row(floats *sums, const float *factor, const floats *row, size_t vectors) {
 #ifdef NATIVE_PAIR
@@ -25,7 +33,7 @@ INLINE void add_row(floats *sums, const float *factor, const floats *row, size_t
     UNROLL for (size_t v = 0; v < vectors; v++) sums[v] = add_by_float(sums[v], row[v], *factor);
 #else
     floats value = splat(*factor);
-    UNROLL for (size_t v = 0; v < vectors; v++) sums[v] = multiply_add(value, row[v], sums[v]);
+    UNROLL for (size_t v = 0; v < vectors; v++) add_in_place(&sums[v], value, row[v]);
 #endif
 }
 
