@@ -16,6 +16,14 @@ sanitize: $(ENV)
 	    UBSAN_OPTIONS=print_stacktrace=1 NNTRAINER_TEST_SANITIZED=1 \
 	    $(PY) -m pytest tests/kernels --capture=sys -o pythonpath="$(SANITIZED)/lib ."
 
+# The kernel tests, on a copy of the package that Clang has compiled.
+.PHONY: test-clang
+test-clang: $(ENV)
+	rm -rf build/clang
+	CC=clang LDSHARED="clang -shared" \
+	    $(PY) setup.py --quiet build --build-base build/clang --build-lib build/clang/lib
+	$(PY) -m pytest tests/kernels -o pythonpath="build/clang/lib ."
+
 # The kernel tests, and a training run, on emulated processors. It needs Debian's qemu-user,
 # gcc-aarch64-linux-gnu and gcc-arm-linux-gnueabihf, and on its first run a Debian mirror.
 MACHINES := arm64 armhf nehalem

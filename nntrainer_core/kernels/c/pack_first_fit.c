@@ -20,7 +20,7 @@ enum nnk_packed nnk_pack_first_fit(struct nnk_packing *p) {
         int64_t bottom = 0;
         size_t at = 0;
         for (; at < turn && boxes[at].bottom < bottom + size; at++) {
-            int64_t top = (boxes[at].start < end) & (boxes[at].end > start) ? boxes[at].top : 0;
+            int64_t top = ((boxes[at].start < end) & (boxes[at].end > start)) ? boxes[at].top : 0;
             bottom = top > bottom ? top : bottom;
         }
         p->work -= (int64_t)(at + turn / 4 + 10);
