@@ -112,9 +112,12 @@ static void *worker(void *unused) {
 
 /* A forked child has none of the parent's threads, and perhaps a lock that one of them held. */
 static void forget_workers(void) {
-    workers = 0, callers = 0; /* Clang 14 refuses a chain of assignments to atomic values. */
-    job.unclaimed = 0, job.unfinished = 0;
-    work.sleepers = 0, finish.sleepers = 0;
+    workers = 0; /* Clang 14 refuses a chain of assignments to atomic values. */
+    callers = 0;
+    job.unclaimed = 0;
+    job.unfinished = 0;
+    work.sleepers = 0;
+    finish.sleepers = 0;
     pthread_mutex_init(&sleep_lock, NULL);
     pthread_cond_init(&work.wake, NULL);
     pthread_cond_init(&finish.wake, NULL);
