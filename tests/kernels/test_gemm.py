@@ -63,11 +63,12 @@ def test_edges_of_strips_and_blocks(bench, layout):
         (3, 700, 300),
         (100, 140, 110),
         (31, 22, 3001),
+        (64, 100, 512),
         (1, 900, 600),
         (13, 520, 515),
         (900, 300, 1),
     ],
-    ids=["tall", "wide", "square", "deep", "one row", "few rows", "outer"],
+    ids=["tall", "wide", "square", "deep", "just deep enough", "one row", "few rows", "outer"],
 )
 @pytest.mark.parametrize("extras", [False, True])
 def test_each_way_of_sharing_among_threads(bench, layout, m, n, k, extras):

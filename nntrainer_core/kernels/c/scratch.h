@@ -14,7 +14,7 @@ enum {
     MAX_DEPTH = 576,      /* Rows of that block; a 3x3 filter over 64 channels just fits. */
     STRIP_DEPTH = 256,    /* Its rows when A has to be copied into a strip as well. */
     MAX_STRIP_WIDTH = 48,
-    SPLIT_MIN_DEPTH = 1024, /* Tasks get room to share out k when it is this long... */
+    SPLIT_MIN_DEPTH = 512,  /* Tasks may share out k when it is this long... */
     SPLIT_MAX_FLOATS = 65536, /* ...and the result, of which each needs a copy, this small. */
     MULTIPLY_ADDS_PER_FLOAT = 16, /* What a product does while elementwise work does one float. */
     STREAMING_ROWS = 6, /* Fewer rows take no less time, because reading B is the limit. */

@@ -228,10 +228,10 @@ static void choose_sweep(const struct nnk_gemm *g, struct product *p) {
         p->sweep = sweep_dots;
         p->depth = even_part(g->k, NEAR_FLOATS, LINE_FLOATS);
         p->width = 256;
+        p->whole_k = g->n >= p->width; /* B then comes in one long run a task. */
     } else if (g->b.column_step == 1 && (g->m <= FEW_ROWS || g->k <= SHALLOW)) {
         /* The result stays in the first-level cache while a few long rows of B go by. */
         p->sweep = sweep_unpacked;
-        p->streams_b = true;
         p->width = g->m <= 2 ? NEAR_FLOATS : NEAR_FLOATS / 2;
         size_t pitch = larger(g->b.row_step, 64);
         p->depth = g->m == 1 ? larger(12, NEAR_FLOATS / pitch)

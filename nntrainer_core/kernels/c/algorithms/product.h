@@ -13,7 +13,7 @@ struct product {
     bool dense_result; /* The result is one m x n matrix, and `sweep` is given a strip. */
     bool updates;      /* `sweep` goes through several more arrays of that shape. */
     bool turns_a;      /* `sweep` gathers the rows of a transposed A, at twice the usual cost. */
-    bool streams_b;    /* `sweep` reads B in place, and goes over the result every few rows. */
+    bool whole_k;      /* Tasks do not share out k. */
     bool accumulate;
     const float *bias;
     float *result;
@@ -117,8 +117,7 @@ static void choose_cut(struct grid *grid) {
     size_t tasks = grid->layout.tasks;
     grid->split = (struct split){1, 1, 1};
     if (tasks == 1) return;
-    /* Threads that go over neighbouring columns so often would fetch each other's lines. */
-    if ((p->k >= SPLIT_MIN_DEPTH || p->streams_b) && p->k / tasks >= STRIP_DEPTH &&
+    if (!p->whole_k && p->k >= SPLIT_MIN_DEPTH && p->k / tasks >= STRIP_DEPTH &&
         p->m * p->n <= smaller(SPLIT_MAX_FLOATS, grid->layout.partial_floats)) {
         grid->split.k = tasks;
         return;
