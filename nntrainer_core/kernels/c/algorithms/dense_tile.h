@@ -189,9 +189,12 @@ OUTLINE void multiply_copied_rows(const struct dense_tile *t, struct lookahead *
     multiply_whole(t, ahead, COPIED_PITCH, 1);
 }
 
-/* A long panel pushes the strip out of that cache. Each tile's rows then lie together, in the
- * fewest lines. */
-enum { STRIP_STEP = LONG_PANELS ? (int)TILE_ROWS : (int)STRIP_WIDTH };
+/* Panels push the strip out of that cache. So where a vector can copy a tile's rows, they lie
+ * together, in the fewest lines. */
+enum {
+    TILED_STRIP = LANES >= (int)TILE_ROWS,
+    STRIP_STEP = TILED_STRIP ? (int)TILE_ROWS : (int)STRIP_WIDTH,
+};
 
 OUTLINE void multiply_from_strip(const struct dense_tile *t, struct lookahead *ahead) {
     multiply_whole(t, ahead, 1, STRIP_STEP);

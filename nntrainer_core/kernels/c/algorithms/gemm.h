@@ -57,10 +57,10 @@ static void copy_to_strip(const struct nnk_matrix *a, size_t rows, size_t depth,
     const float *from = a->data;
     const size_t step = a->column_step;
     for (size_t k = depth; k; k--, from += step, strip += STRIP_STEP) {
-        if (LONG_PANELS && rows == STRIP_WIDTH)
+        if (TILED_STRIP && rows == STRIP_WIDTH)
             UNROLL for (size_t i = 0; i < STRIP_WIDTH; i += TILE_ROWS)
                 memcpy(strip + i * depth, from + i, TILE_ROWS * sizeof *from);
-        else if (LONG_PANELS)
+        else if (TILED_STRIP)
             for (size_t i = 0; i < rows; i += TILE_ROWS) {
                 size_t count = smaller(TILE_ROWS, rows - i);
                 store_part(strip + i * depth, load_part(from + i, count), count);
@@ -178,7 +178,7 @@ static void sweep_packed(const void *operands, const struct block *block, struct
             size_t within = (row - rows.begin) % STRIP_WIDTH;
             if (within == 0)
                 copy_to_strip(&t.a, smaller(STRIP_WIDTH, rows.end - row), t.depth, strip);
-            t.a = (struct nnk_matrix){strip + within * (LONG_PANELS ? t.depth : 1), 1, STRIP_STEP};
+            t.a = (struct nnk_matrix){strip + within * (TILED_STRIP ? t.depth : 1), 1, STRIP_STEP};
             if (t.rows == TILE_ROWS) multiply = multiply_from_strip;
         } else if (t.a.column_step == 1 && t.rows == TILE_ROWS && copy_pays(&t)) {
             copy_rows(&t.a, t.depth, strip);
